@@ -1,0 +1,57 @@
+// Command reeve is the cluster manager's master, agent and command-line client.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reeve/reeve/api/cli/exit"
+	"github.com/reeve/reeve/api/safetext"
+)
+
+// root is the command to which each subcommand's file adds its own.
+var root = &cobra.Command{
+	Use:   "reeve",
+	Short: "A cluster manager that speaks the Mesos v1 HTTP API",
+	Long: `reeve is a cluster manager that speaks the Mesos v1 HTTP API.
+
+Flags take _ for -, and each can be set by a variable: REEVE_WORK_DIR for --work-dir.
+Durations are written as in Go (10s) or in Mesos (10secs).`,
+	SilenceErrors:     true,
+	SilenceUsage:      true,
+	PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags()) },
+}
+
+func main() {
+	cobra.EnableTraverseRunHooks = true
+	root.SetGlobalNormalizationFunc(dashesForUnderscores)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return &exit.Error{Code: 2, Err: fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())}
+	})
+
+	// The first signal asks the command to wind down; a second one ends the process at once.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	os.Exit(reportError(os.Stderr, root.ExecuteContext(ctx)))
+}
+
+// reportError prints err and returns the process's exit code.
+func reportError(stderr io.Writer, err error) int {
+	if err == nil {
+		return 0
+	}
+	chosen := &exit.Error{Code: 1, Err: err}
+	errors.As(err, &chosen)
+	if chosen.Err != nil {
+		fmt.Fprintln(stderr, "reeve:", safetext.Block(strings.TrimSpace(err.Error())))
+	}
+	return chosen.Code
+}

@@ -1,0 +1,20 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reeve/reeve/api/version"
+)
+
+func init() {
+	root.AddCommand(&cobra.Command{
+		Use:   "version",
+		Short: "Print reeve's version and that of the Mesos API that it serves",
+		Args:  cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			fmt.Fprintf(cmd.OutOrStdout(), "reeve %s (Mesos API %s)\n", version.Reeve, version.Mesos)
+		},
+	})
+}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/reeve/reeve/api/mesos"
 )
 
 // Mesos's units, from the largest to the smallest.
@@ -25,14 +27,14 @@ var units = []struct {
 }
 
 // Parse reads a duration in Go's form ("1m30s") or Mesos's ("90secs", "1.5days").
-// It refuses negative ones. An oversized one in Mesos's form saturates.
+// It refuses negative ones. An oversized one saturates at mesos.MaxDuration.
 func Parse(text string) (time.Duration, error) {
 	text = strings.TrimSpace(text)
 	if strings.HasPrefix(text, "-") {
 		return 0, fmt.Errorf("the duration %q is negative; give zero or more", text)
 	}
 	if d, err := time.ParseDuration(text); err == nil {
-		return d, nil
+		return min(d, mesos.MaxDuration), nil
 	}
 	for _, unit := range units {
 		number, ok := strings.CutSuffix(text, unit.name)
@@ -40,27 +42,10 @@ func Parse(text string) (time.Duration, error) {
 			continue
 		}
 		if count, err := strconv.ParseFloat(strings.TrimSpace(number), 64); err == nil {
-			return saturate(count * float64(unit.size)), nil
+			return time.Duration(math.Round(min(count*float64(unit.size), float64(mesos.MaxDuration)))), nil
 		}
 	}
 	return 0, fmt.Errorf("%q is not a duration; write a number and a unit, such as 10s, 1h30m, 10secs or 2days", text)
-}
-
-// FromSeconds converts the floating-point seconds of Mesos's messages.
-// An oversized value saturates; a negative one, or NaN, gives zero.
-func FromSeconds(seconds float64) time.Duration {
-	return saturate(seconds * float64(time.Second))
-}
-
-func saturate(nanoseconds float64) time.Duration {
-	switch {
-	case nanoseconds >= math.MaxInt64:
-		return math.MaxInt64
-	case nanoseconds > 0:
-		return time.Duration(math.Round(nanoseconds))
-	default:
-		return 0
-	}
 }
 
 // FormatMesos writes d as Mesos's clients parse it, in the largest unit that divides it: "90secs", "5mins".

@@ -1,12 +1,13 @@
 package duration
 
 import (
-	"math"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/reeve/reeve/api/mesos"
 )
 
 func TestParse(t *testing.T) {
@@ -14,7 +15,7 @@ func TestParse(t *testing.T) {
 		"0": 0, "10s": 10 * time.Second, "10secs": 10 * time.Second, " 10 secs\r\n": 10 * time.Second,
 		"1h30m": 90 * time.Minute, "5mins": 5 * time.Minute, "0.5hrs": 30 * time.Minute,
 		"1.5days": 36 * time.Hour, "1weeks": 168 * time.Hour, "250ms": 250 * time.Millisecond,
-		"99999999999weeks": math.MaxInt64,
+		"99999999999weeks": mesos.MaxDuration,
 	} {
 		got, err := Parse(text)
 		require.NoError(t, err, text)
@@ -30,13 +31,6 @@ func TestFormatMesos(t *testing.T) {
 	assert.Equal(t, "90secs", FormatMesos(90*time.Second))
 	assert.Equal(t, "10days", FormatMesos(240*time.Hour))
 	assert.Equal(t, "0ns", FormatMesos(0))
-}
-
-func TestFromSecondsSaturates(t *testing.T) {
-	assert.Equal(t, 1500*time.Millisecond, FromSeconds(1.5))
-	assert.Equal(t, time.Duration(math.MaxInt64), FromSeconds(math.Inf(1)))
-	assert.Zero(t, FromSeconds(math.NaN()))
-	assert.Zero(t, FromSeconds(-1))
 }
 
 func FuzzParse(f *testing.F) {

@@ -1,0 +1,147 @@
+package fsm
+
+import (
+	"errors"
+	"unique"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/reeve/reeve/api/link"
+	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/resources"
+	"github.com/reeve/reeve/fsm/fsmpb"
+)
+
+// PackTask puts a TaskInfo into the form in which it is stored, and returns its resources too.
+// The agent and the executor are left out: they belong to the launch.
+func PackTask(task *mesos.TaskInfo) (*fsmpb.PackedUnit, resources.Set, error) {
+	if task == nil {
+		return nil, resources.Set{}, errors.New("the task is missing")
+	}
+	set, setErr := resources.FromProto(task.Resources)
+	spec, specErr := (&fsmpb.TaskSpec{
+		Command: task.Command, Data: task.Data, Check: task.Check, MaxCompletionTime: task.MaxCompletionTime,
+	}).MarshalVT()
+	traits := &fsmpb.TaskTraits{
+		Labels: task.Labels, Discovery: task.Discovery, Container: task.Container, HealthCheck: task.HealthCheck,
+		KillPolicy: task.KillPolicy, Limits: task.Limits,
+	}
+	if task.Command != nil {
+		traits.User = task.Command.User
+	}
+	packedTraits, traitsErr := traits.MarshalVT()
+	packed := &fsmpb.PackedUnit{Id: task.TaskId.GetValue(), Name: task.GetName(), Resources: set.Encode(), Spec: spec, Traits: packedTraits}
+	return packed, set, errors.Join(setErr, specErr, traitsErr)
+}
+
+// PackExecutor is PackTask for one of an app's executors.
+func PackExecutor(executor *mesos.ExecutorInfo, app string) (*fsmpb.PackedUnit, resources.Set, error) {
+	set, setErr := resources.FromProto(executor.Resources)
+	bare := proto.CloneOf(executor)
+	bare.Resources, bare.FrameworkId = nil, &mesos.FrameworkID{Value: &app}
+	spec, specErr := bare.MarshalVT()
+	packed := &fsmpb.PackedUnit{Id: executor.ExecutorId.GetValue(), Name: executor.GetName(), Resources: set.Encode(), Spec: spec}
+	return packed, set, errors.Join(setErr, specErr)
+}
+
+func unpackUnit(packed *fsmpb.PackedUnit) (*Unit, error) {
+	set, err := resources.Decode(packed.GetResources())
+	if err != nil {
+		return nil, err
+	}
+	return &Unit{
+		ID: packed.GetId(), Name: packed.GetName(), Resources: set, spec: string(packed.GetSpec()), traits: string(packed.GetTraits()),
+		Latest: Update{State: mesos.TaskState_TASK_STAGING},
+	}, mesos.ValidateID(packed.GetId())
+}
+
+// sameWork reports whether two units were made from the same info, whatever their agents.
+func (u *Unit) sameWork(other *Unit) bool {
+	// Equal traits may be encoded differently, because they hold a map.
+	return u.Name == other.Name && u.spec == other.spec && u.Resources.Equal(other.Resources) &&
+		(u.traits == other.traits || proto.Equal(u.Traits(), other.Traits()))
+}
+
+// PackUpdate puts an agent's update into the form in which it is stored.
+func PackUpdate(update *link.Update) *fsmpb.UnitUpdate {
+	packed := &fsmpb.UnitUpdate{
+		Epoch: update.Key.GetEpoch(), Seq: update.Key.GetSeq(), Number: update.Number,
+		ExecutorEnded: update.ExecutorEnd != nil, WaitStatus: update.ExecutorEnd.GetWaitStatus(),
+		PeakMemoryBytes: update.PeakMemoryBytes, CpuNanos: update.CpuNanos,
+	}
+	if status := update.Status; status != nil {
+		packed.State, packed.Uuid, packed.Status = int32(status.GetState()), status.Uuid, packStatus(status)
+	}
+	return packed
+}
+
+// packStatus leaves out what a Unit and an Update say already.
+func packStatus(status *mesos.TaskStatus) []byte {
+	// The error is for a missing required field, which a decoded message cannot have.
+	packed, _ := (&mesos.TaskStatus{
+		TaskId: &mesos.TaskID{Value: new("")}, State: new(status.GetState()),
+		Message: status.Message, Source: status.Source, Reason: status.Reason, Data: status.Data, Timestamp: status.Timestamp,
+		Healthy: status.Healthy, CheckStatus: status.CheckStatus, Labels: status.Labels,
+		ContainerStatus: status.ContainerStatus, Limitation: status.Limitation,
+	}).MarshalVT()
+	return packed
+}
+
+func unpackUpdate(packed *fsmpb.UnitUpdate) (Update, bool) {
+	id, err := uuid.FromBytes(packed.GetUuid())
+	_, known := mesos.TaskState_name[packed.GetState()]
+	return Update{Number: packed.GetNumber(), UUID: id, State: mesos.TaskState(packed.GetState()), status: string(packed.GetStatus())},
+		err == nil && known
+}
+
+// shared returns the one copy of a text that many records hold.
+func shared(text string) string { return unique.Make(text).Value() }
+
+// What follows decodes bytes that this package encoded, so errors cannot arise.
+
+// Traits returns what listings show of a task besides its record.
+func (u *Unit) Traits() *fsmpb.TaskTraits {
+	traits := &fsmpb.TaskTraits{}
+	_ = traits.UnmarshalVT([]byte(u.traits))
+	return traits
+}
+
+// HasTraits reports whether Traits would return anything.
+func (u *Unit) HasTraits() bool { return u.traits != "" }
+
+// TaskInfo rebuilds a task as it was launched, without its executor.
+func (u *Unit) TaskInfo(format resources.Format) *mesos.TaskInfo {
+	spec, traits := &fsmpb.TaskSpec{}, u.Traits()
+	_ = spec.UnmarshalVT([]byte(u.spec))
+	return &mesos.TaskInfo{
+		Name: new(u.Name), TaskId: &mesos.TaskID{Value: new(u.ID)}, AgentId: &mesos.AgentID{Value: new(u.Node)},
+		Resources: u.Resources.Proto(format),
+		Command:   spec.Command, Data: spec.Data, Check: spec.Check, MaxCompletionTime: spec.MaxCompletionTime,
+		Labels: traits.Labels, Discovery: traits.Discovery, Container: traits.Container, HealthCheck: traits.HealthCheck,
+		KillPolicy: traits.KillPolicy, Limits: traits.Limits,
+	}
+}
+
+// ExecutorInfo rebuilds an executor as it was launched.
+func (u *Unit) ExecutorInfo(format resources.Format) *mesos.ExecutorInfo {
+	info := &mesos.ExecutorInfo{}
+	_ = info.UnmarshalVT([]byte(u.spec))
+	info.ExecutorId, info.Resources = &mesos.ExecutorID{Value: new(u.ID)}, u.Resources.Proto(format)
+	return info
+}
+
+// Status rebuilds one of a task's updates, without its uuid.
+func (u *Unit) Status(update Update) *mesos.TaskStatus {
+	status := &mesos.TaskStatus{}
+	if update.status != "" {
+		_ = status.UnmarshalVT([]byte(update.status))
+	}
+	status.TaskId, status.AgentId, status.State = &mesos.TaskID{Value: new(u.ID)}, &mesos.AgentID{Value: new(u.Node)}, new(update.State)
+	// As in Mesos, a command task's executor has the task's ID.
+	status.ExecutorId = &mesos.ExecutorID{Value: status.TaskId.Value}
+	if u.Membership != nil {
+		status.ExecutorId.Value = new(u.Membership.ExecutorID)
+	}
+	return status
+}

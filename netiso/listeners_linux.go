@@ -14,6 +14,7 @@ type Listener struct {
 	Port uint16
 	// CgroupID is the inode number of the v2 cgroup in which the socket was made.
 	CgroupID uint64
+	Inode    uint64
 }
 
 // From linux/inet_diag.h.
@@ -64,7 +65,7 @@ func parseListener(message []byte) (Listener, error) {
 		return Listener{}, fmt.Errorf("the kernel described a socket in only %d bytes", len(message))
 	}
 	attributes, err := nl.ParseRouteAttr(message[diagMessageSize:])
-	listener := Listener{Port: binary.BigEndian.Uint16(message[4:])}
+	listener := Listener{Port: binary.BigEndian.Uint16(message[4:]), Inode: uint64(binary.NativeEndian.Uint32(message[68:]))}
 	for _, attribute := range attributes {
 		if attribute.Attr.Type == diagCgroupID && len(attribute.Value) == 8 {
 			listener.CgroupID = binary.NativeEndian.Uint64(attribute.Value)

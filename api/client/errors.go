@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/reeve/reeve/api/transport"
 )
 
 // StatusError is an answer other than 2xx.
@@ -52,7 +54,7 @@ func (e *ConnectionError) Unwrap() error { return e.Err }
 // Temporary reports whether another master, or the same one later, may serve the request.
 func Temporary(err error) bool {
 	if _, ok := errors.AsType[*ConnectionError](err); ok {
-		return true
+		return !errors.Is(err, transport.ErrUntrusted)
 	}
 	code := StatusCode(err)
 	return code == http.StatusServiceUnavailable || code == http.StatusBadGateway
@@ -60,7 +62,7 @@ func Temporary(err error) bool {
 
 func mayRepeat(request Request, err error) bool {
 	if failed, ok := errors.AsType[*ConnectionError](err); ok && !failed.Sent {
-		return true
+		return Temporary(err)
 	}
 	return request.Repeatable && Temporary(err)
 }

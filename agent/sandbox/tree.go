@@ -95,6 +95,9 @@ func Open(workDir, agentID string) (*Tree, error) {
 	return t, os.MkdirAll(t.outputDir(), 0o700)
 }
 
+// AgentID names the agent whose sandboxes these are.
+func (t *Tree) AgentID() string { return t.agentID }
+
 func (t *Tree) agentDir() string  { return filepath.Join(t.workDir, agentsDir, t.agentID) }
 func (t *Tree) outputDir() string { return filepath.Join(t.workDir, outputDir) }
 

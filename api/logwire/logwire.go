@@ -3,10 +3,15 @@ package logwire
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/reeve/reeve/api/frame"
 )
 
 const (
@@ -25,6 +30,8 @@ const (
 	TokenHeader = "Reeve-Upload-Token"
 	// RunHeader names the run that a log is read from, so that a reader resumes in the same one.
 	RunHeader = "Reeve-Log-Run"
+	// OffsetHeader gives the offset of the first byte that is sent.
+	OffsetHeader = "Reeve-Log-Offset"
 	// EventsType is the media type of a log as frames of Event.
 	EventsType = "application/vnd.reeve.log.v1"
 
@@ -75,9 +82,30 @@ func (r *Run) Supersedes(other *Run) bool {
 	return r.GetUnixNanos() >= other.GetUnixNanos()
 }
 
-// GapMark is the line that stands for missing output.
-func GapMark(lost uint64) string {
-	return fmt.Sprintf("\n[reeve: %d bytes of output are missing here]\n", lost)
+// WriteText writes an event as a reader sees it: a line for what is missing, then the output.
+func (e *Event) WriteText(w io.Writer) error {
+	if e.Lost > 0 {
+		if _, err := fmt.Fprintf(w, "\n[reeve: output is missing here, up to byte %d]\n", e.GetNext()-uint64(len(e.Data))); err != nil {
+			return err
+		}
+	}
+	if len(e.Data) == 0 {
+		return nil
+	}
+	_, err := w.Write(e.Data)
+	return err
+}
+
+// WriteAnswer sends a message as the whole of a response.
+func WriteAnswer(w http.ResponseWriter, answer frame.Message) {
+	body := make([]byte, answer.SizeVT())
+	if _, err := answer.MarshalToSizedBufferVT(body); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "application/x-protobuf")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	_, _ = w.Write(body)
 }
 
 // The codecs are made on first use, to keep an idle process small. Their options are constant and valid.

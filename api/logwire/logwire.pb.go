@@ -606,14 +606,14 @@ func (x *Piece) GetEnded() bool {
 	return false
 }
 
-// Event is a frame of a log as a client reads it. A frame with no field set keeps the connection alive.
+// Event is a frame of a log as a client reads it. One without data keeps the connection alive.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// This many bytes are missing here.
+	// This many bytes are missing before data.
 	Lost uint64 `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
 	// The offset at which to resume after this frame.
-	Next *uint64 `protobuf:"varint,3,opt,name=next,proto3,oneof" json:"next,omitempty"`
+	Next uint64 `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`
 	// All that was asked for has been sent.
 	End           bool `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -665,8 +665,8 @@ func (x *Event) GetLost() uint64 {
 }
 
 func (x *Event) GetNext() uint64 {
-	if x != nil && x.Next != nil {
-		return *x.Next
+	if x != nil {
+		return x.Next
 	}
 	return 0
 }
@@ -725,13 +725,12 @@ const file_api_logwire_logwire_proto_rawDesc = "" +
 	"\x05Piece\x12*\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x14.reeve.logwire.ChunkR\x05chunk\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x14\n" +
-	"\x05ended\x18\x03 \x01(\bR\x05ended\"c\n" +
+	"\x05ended\x18\x03 \x01(\bR\x05ended\"U\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
-	"\x04lost\x18\x02 \x01(\x04R\x04lost\x12\x17\n" +
-	"\x04next\x18\x03 \x01(\x04H\x00R\x04next\x88\x01\x01\x12\x10\n" +
-	"\x03end\x18\x04 \x01(\bR\x03endB\a\n" +
-	"\x05_next* \n" +
+	"\x04lost\x18\x02 \x01(\x04R\x04lost\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\x04R\x04next\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\bR\x03end* \n" +
 	"\x06Stream\x12\n" +
 	"\n" +
 	"\x06STDOUT\x10\x00\x12\n" +
@@ -787,7 +786,6 @@ func file_api_logwire_logwire_proto_init() {
 	if File_api_logwire_logwire_proto != nil {
 		return
 	}
-	file_api_logwire_logwire_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

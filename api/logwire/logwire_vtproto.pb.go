@@ -563,8 +563,8 @@ func (m *Event) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Next != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Next))
+	if m.Next != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Next))
 		i--
 		dAtA[i] = 0x18
 	}
@@ -794,8 +794,8 @@ func (m *Event) SizeVT() (n int) {
 	if m.Lost != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Lost))
 	}
-	if m.Next != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Next))
+	if m.Next != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Next))
 	}
 	if m.End {
 		n += 2
@@ -2089,7 +2089,7 @@ func (m *Event) UnmarshalVT(dAtA []byte) error {
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Next", wireType)
 			}
-			var v uint64
+			m.Next = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -2099,12 +2099,11 @@ func (m *Event) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= uint64(b&0x7F) << shift
+				m.Next |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Next = &v
 		case 4:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field End", wireType)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/reeve/reeve/api/mesos"
 )
 
 // maxScalar keeps every thousandth exact in the API's doubles.
@@ -106,4 +108,45 @@ func (q *Quantities) UnmarshalJSON(data []byte) error {
 		(*q)[name] = int64(math.Round(value * 1000))
 	}
 	return nil
+}
+
+// QuantitiesFromProto validates the API's form of quantities. Zeros are kept.
+func QuantitiesFromProto(scalars map[string]*mesos.Value_Scalar) (Quantities, error) {
+	q := make(Quantities, len(scalars))
+	for _, name := range slices.Sorted(maps.Keys(scalars)) {
+		amount, err := Thousandths(scalars[name].GetValue())
+		if err != nil {
+			return nil, fmt.Errorf("invalid quantity of %.80q: %w", name, err)
+		}
+		q[name] = amount
+	}
+	return q, nil
+}
+
+// Proto reverses QuantitiesFromProto.
+func (q Quantities) Proto() map[string]*mesos.Value_Scalar {
+	scalars := make(map[string]*mesos.Value_Scalar, len(q))
+	for name, amount := range q {
+		scalars[name] = &mesos.Value_Scalar{Value: new(Float(amount))}
+	}
+	return scalars
+}
+
+// HasAtLeast reports whether the set has the quantities under any
+// reservations. Ranges and sets count by their number of members.
+func (s Set) HasAtLeast(q Quantities) bool {
+	for name, amount := range q {
+		have := s.Scalar(name)
+		if have >= amount {
+			continue
+		}
+		have += int64(len(s.Items(name))) * 1000
+		for _, r := range s.Ranges(name) {
+			have = addAmounts(have, int64(min(r.End-r.Begin, maxScalar)+1)*1000)
+		}
+		if have < amount {
+			return false
+		}
+	}
+	return true
 }

@@ -211,3 +211,16 @@ func (r reservation) String() string {
 	}
 	return text
 }
+
+// Flattened returns the same amounts with no reservations or volumes.
+func (s Set) Flattened() Set {
+	all := s.unpack()
+	for i, r := range all {
+		r.reservations = nil
+		all[i] = r.plain()
+	}
+	return pack(all...)
+}
+
+// WithoutScalars returns the ranges and sets.
+func (s Set) WithoutScalars() Set { return s.filter(func(e entry) bool { return !e.isScalar() }) }

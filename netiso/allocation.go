@@ -24,6 +24,8 @@ type Request struct {
 	// Group says who may reach the container by its address: the others of the same group.
 	Group string    `json:"group"`
 	Ports []PortMap `json:"ports,omitempty"`
+	// Service, if set, is one TCP listener of the host, on loopback or not, that this container reaches at the same port of its gateway.
+	Service netip.AddrPort `json:"service,omitzero"`
 }
 
 // Allocation is what a container was given. The caller stores it, as JSON, before Attach.

@@ -49,6 +49,12 @@ func (f *firewall) groups() *nftables.Set {
 	return &nftables.Set{Table: f.ipTable(), ID: 3, Name: "groups", IsMap: true, KeyType: nftables.TypeIPAddr, DataType: nftables.TypeVerdict}
 }
 
+// services maps a container's address and a port of the gateway to the host's address that serves it.
+func (f *firewall) services() *nftables.Set {
+	key := nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService)
+	return &nftables.Set{Table: f.ipTable(), ID: 5, Name: "services", IsMap: true, KeyType: key, DataType: nftables.TypeIPAddr}
+}
+
 func (f *firewall) members(group string) *nftables.Set {
 	return &nftables.Set{Table: f.ipTable(), ID: 4, Name: "group-" + digest(group, 24), KeyType: nftables.TypeIPAddr}
 }
@@ -129,7 +135,7 @@ func (f *firewall) queueBridgeTable(subnet netip.Prefix) error {
 
 func (f *firewall) queueIPTable(subnet netip.Prefix, resolver resolver) error {
 	table, bridge := f.conn.AddTable(f.ipTable()), f.names.bridge
-	err := errors.Join(f.conn.AddSet(f.ports(), nil), f.conn.AddSet(f.groups(), nil))
+	err := errors.Join(f.conn.AddSet(f.ports(), nil), f.conn.AddSet(f.groups(), nil), f.conn.AddSet(f.services(), nil))
 	mapPort := clause{
 		meta(expr.MetaKeyL4PROTO), loadDestinationPort(word0 + 1), throughMap(f.ports(), register),
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: register, RegProtoMin: word0 + 1},
@@ -142,6 +148,11 @@ func (f *firewall) queueIPTable(subnet netip.Prefix, resolver resolver) error {
 	if resolver.redirected() {
 		arriving.redirectDNS(comesFrom(bridge), gatewayOf(subnet), resolver.upstream)
 	}
+	arriving.rule(comesFrom(bridge), clause{
+		loadAddress(register, destination), equals(gatewayOf(subnet).AsSlice()), meta(expr.MetaKeyL4PROTO), equals([]byte{unix.IPPROTO_TCP}),
+		loadAddress(register, source), loadDestinationPort(word0 + 1), throughMap(f.services(), register),
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: register},
+	})
 	arriving.rule(toThisHost, mapPort)
 	addHook(f.conn, table, "local", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest).rule(toThisHost, mapPort)
 
@@ -175,6 +186,9 @@ func (f *firewall) queueElements(a Allocation, change func(*nftables.Set, []nfta
 		change(f.senders(), []nftables.SetElement{{Key: concat(linkName(f.names.veth(address)), macOf(address), ip)}}),
 		change(members, []nftables.SetElement{{Key: ip}}),
 		change(f.groups(), []nftables.SetElement{{Key: ip, VerdictData: &expr.Verdict{Kind: expr.VerdictJump, Chain: members.Name}}}),
+	}
+	if host := a.Service.Addr().Unmap(); host.Is4() && !host.IsUnspecified() {
+		errs = append(errs, change(f.services(), []nftables.SetElement{{Key: concat(ip, portBytes(a.Service.Port())), Val: host.AsSlice()}}))
 	}
 	var ports []nftables.SetElement
 	for _, port := range a.Ports {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -33,6 +34,24 @@ func flagsFromEnvironment(flags *pflag.FlagSet) error {
 		}
 	})
 	return errors.Join(errs...)
+}
+
+// flagValues gives a daemon's flags for /flags, spelt as in Mesos, and without the password of any URL.
+func flagValues(flags *pflag.FlagSet) map[string]string {
+	values := map[string]string{}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		value := flag.Value.String()
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			value = strings.Join(list.GetSlice(), ",")
+		}
+		if address, err := url.Parse(value); err == nil && address.User != nil {
+			value = address.Redacted()
+		}
+		if flag.Name != "help" {
+			values[strings.ReplaceAll(flag.Name, "-", "_")] = value
+		}
+	})
+	return values
 }
 
 // durationVar is pflag's DurationVar for a flag that also takes Mesos's units.

@@ -41,6 +41,13 @@ func TestBadVariableIsNamed(t *testing.T) {
 	assert.ErrorContains(t, flagsFromEnvironment(flags), "REEVE_AGENT_TIMEOUT")
 }
 
+func TestShownFlagsHoldNoPassword(t *testing.T) {
+	flags := pflag.NewFlagSet("test", pflag.ContinueOnError)
+	flags.String("log-store", "s3://key:hunter2@store/logs", "")
+	flags.StringSlice("peers", []string{"a:1", "b:2"}, "")
+	assert.Equal(t, map[string]string{"log_store": "s3://key:xxxxx@store/logs", "peers": "a:1,b:2"}, flagValues(flags))
+}
+
 func TestErrorsChooseTheExitCode(t *testing.T) {
 	for _, c := range []struct {
 		err    error

@@ -1,0 +1,126 @@
+package raftnode
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+)
+
+// Raft's keys in the stable store.
+var (
+	currentTermKey  = []byte("CurrentTerm")
+	lastVoteTermKey = []byte("LastVoteTerm")
+)
+
+// checkedLog adds a checksum to each entry, which bbolt lacks, in the entry's Extensions.
+type checkedLog struct{ *raftboltdb.BoltStore }
+
+func openLogFile(dir string, readOnly bool) (checkedLog, error) {
+	store, err := raftboltdb.New(raftboltdb.Options{
+		Path:                    filepath.Join(dir, logFile),
+		MsgpackUseNewTimeFormat: true,
+		BoltOptions: &bbolt.Options{
+			ReadOnly: readOnly,
+			Timeout:  time.Second,
+			// Trimming frees many pages, and each commit would write the list of them.
+			NoFreelistSync: true,
+			FreelistType:   bbolt.FreelistMapType,
+		},
+	})
+	return checkedLog{store}, err
+}
+
+// createLog makes dir afresh, with an empty log at the given term.
+func createLog(dir string, term uint64) error {
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return err
+	}
+	log, err := openLogFile(dir, false)
+	if err != nil {
+		return fmt.Errorf("create the Raft log in %s: %w", dir, err)
+	}
+	return errors.Join(log.SetUint64(currentTermKey, term), log.Close(), syncDir(dir))
+}
+
+func checksum(entry *raft.Log) []byte {
+	head := binary.BigEndian.AppendUint64([]byte{byte(entry.Type)}, entry.Index)
+	head = binary.BigEndian.AppendUint64(head, entry.Term)
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, entry.Data))
+}
+
+func (l checkedLog) StoreLogs(entries []*raft.Log) error {
+	sealed := make([]*raft.Log, len(entries))
+	for i, entry := range entries {
+		sealed[i] = new(*entry)
+		sealed[i].Extensions = checksum(entry)
+	}
+	return l.BoltStore.StoreLogs(sealed)
+}
+
+func (l checkedLog) GetLog(index uint64, entry *raft.Log) error {
+	if err := l.BoltStore.GetLog(index, entry); err != nil {
+		return err
+	}
+	if entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry)) {
+		return errors.New("its checksum is wrong")
+	}
+	entry.Extensions = nil
+	return nil
+}
+
+// scanLog verifies the log in dir without writing to it, and visits the
+// entries that follow the snapshot. It returns the stored term, and whether the
+// log is superseded: a crash came between installing the snapshot and dropping
+// a log that does not lead up to it.
+func scanLog(dir string, snapshot *raft.SnapshotMeta, visit func(*raft.Log)) (term uint64, superseded bool, err error) {
+	// bbolt panics on a damaged page, and faults on a file that was cut short.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+		if err != nil {
+			err = damaged(filepath.Join(dir, logFile), err)
+		}
+	}()
+	log, err := openLogFile(dir, true)
+	if err != nil {
+		return 0, false, err
+	}
+	defer log.Close()
+	if term, err = log.GetUint64(currentTermKey); err != nil {
+		return 0, false, fmt.Errorf("term: %w", err)
+	}
+	first, firstErr := log.FirstIndex()
+	last, lastErr := log.LastIndex()
+	if err := errors.Join(firstErr, lastErr); err != nil || last == 0 {
+		return term, false, err
+	}
+	if first > snapshot.Index+1 {
+		return 0, false, fmt.Errorf("it begins at entry %d, and no snapshot holds the entries before that", first)
+	}
+	superseded = last < snapshot.Index
+	for index := first; index <= last; index++ {
+		var entry raft.Log
+		if err := log.GetLog(index, &entry); err != nil {
+			return 0, false, fmt.Errorf("entry %d: %w", index, err)
+		}
+		if index == snapshot.Index && entry.Term != snapshot.Term {
+			superseded = true
+		}
+		if index > snapshot.Index && !superseded {
+			visit(&entry)
+		}
+	}
+	return term, superseded, nil
+}

@@ -1,0 +1,261 @@
+//go:build linux
+
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/reeve/reeve/agent/cgroups"
+	"github.com/reeve/reeve/agent/keeper/keeperpb"
+	"github.com/reeve/reeve/api/link"
+)
+
+const helperCleanupTimeout = 10 * time.Second
+
+// jobID has a task's key, or a helper's number on one connection.
+type jobID struct {
+	key    link.UnitKey
+	helper uint64
+	agent  *conn
+}
+
+// job is a command that has not ended.
+type job struct {
+	jobID
+	leaf cgroups.Leaf
+	// command is kept until it is started, and then process is set.
+	command           *keeperpb.Command
+	process           process
+	killed, forgotten bool
+}
+
+// server is the keeper's state.
+type server struct {
+	tree     *cgroups.Tree
+	children *children
+	// idle is signalled when isIdle may have become true.
+	idle chan struct{}
+
+	mu      sync.Mutex
+	agent   *conn
+	records *records
+	jobs    map[jobID]*job
+	queue   []*job
+	queued  *sync.Cond
+	// lastHelperLeaf begins at the time, above the leaves that an earlier keeper left.
+	lastHelperLeaf uint64
+}
+
+func newServer(tree *cgroups.Tree, records *records, forkers int) *server {
+	s := &server{
+		tree: tree, children: watchChildren(), idle: make(chan struct{}, 1),
+		records: records, jobs: map[jobID]*job{}, lastHelperLeaf: uint64(time.Now().UnixMicro()),
+	}
+	s.queued = sync.NewCond(&s.mu)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, report := range records.latest {
+		if !hasEnded(report) {
+			s.adopt(key, process{int(report.Pid), time.Duration(report.BornBy)})
+		}
+	}
+	for range forkers {
+		goOnSideThread(s.startQueued)
+	}
+	return s
+}
+
+// adopt watches a task of a keeper that died. One that it was just starting has no known process.
+func (s *server) adopt(key link.UnitKey, p process) {
+	j := &job{jobID: jobID{key: key}, process: p}
+	pinned := p.pin()
+	if pinned == nil {
+		_ = s.report(j, lost())
+		return
+	}
+	s.jobs[j.jobID] = j
+	go func() {
+		waitForExit(pinned)
+		s.end(j, lost())
+	}()
+}
+
+func (s *server) isIdle() bool { return s.agent == nil && len(s.jobs) == 0 }
+
+func (s *server) noteIdle() {
+	if s.isIdle() {
+		select {
+		case s.idle <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// greet makes agent the one that is served. What an earlier one sent is no longer obeyed.
+func (s *server) greet(agent *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropAgent()
+	s.agent = agent
+	hello := &keeperpb.Hello{Version: protocolVersion, Pid: int32(os.Getpid())}
+	for _, report := range s.records.latest {
+		if report.State != keeperpb.Report_STARTING {
+			hello.Known = append(hello.Known, report)
+		}
+	}
+	agent.send(hello)
+	go s.obey(agent)
+}
+
+func (s *server) dropAgent() {
+	s.agent.close()
+	s.agent = nil
+	for id, j := range s.jobs {
+		if id.helper != 0 {
+			j.kill()
+		}
+	}
+}
+
+func (s *server) obey(agent *conn) {
+	for serving := true; serving; {
+		request := &keeperpb.Request{}
+		err := agent.receive(request)
+		s.mu.Lock()
+		serving = s.agent == agent && err == nil
+		if serving {
+			s.handle(request)
+		} else if s.agent == agent {
+			s.dropAgent()
+			s.noteIdle()
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *server) handle(request *keeperpb.Request) {
+	id := jobID{key: request.Key.Value()}
+	if request.Key == nil {
+		id = jobID{helper: request.Helper, agent: s.agent}
+	}
+	j, latest := s.jobs[id], s.records.latest[id.key]
+	switch {
+	case request.GetStart() != nil && j == nil && latest == nil:
+		s.enqueue(id, request.GetStart())
+	case request.GetStart() != nil && latest.GetState() != keeperpb.Report_STARTING:
+		s.agent.send(latest)
+	case request.GetKill() && j != nil:
+		j.kill()
+	case request.GetForget():
+		if j != nil {
+			j.forgotten = true
+			j.kill()
+		}
+		if latest != nil {
+			// If this is not written, the agent hears of the task again and forgets it again.
+			_ = s.records.add(&keeperpb.Report{Key: request.Key, State: keeperpb.Report_FORGOTTEN})
+		}
+	}
+}
+
+func (s *server) enqueue(id jobID, command *keeperpb.Command) {
+	if id.key.IsZero() {
+		s.lastHelperLeaf++
+		command.HelperLeaf = s.lastHelperLeaf
+	}
+	j := &job{jobID: id, leaf: leafOf(command), command: command}
+	s.jobs[id] = j
+	s.queue = append(s.queue, j)
+	s.queued.Signal()
+}
+
+func (j *job) kill() {
+	j.killed = true
+	j.process.kill()
+}
+
+// startQueued is the life of a forking thread.
+func (s *server) startQueued() {
+	for {
+		j, command, err := s.next()
+		if err == nil {
+			err = s.launch(command, func(p process) { s.run(j, p) }, func(end *keeperpb.Report) { s.end(j, end) })
+		}
+		if err != nil {
+			s.end(j, notStarted(err))
+		}
+	}
+}
+
+// next takes a job from the queue, and records that it may have started.
+func (s *server) next() (*job, *keeperpb.Command, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.queue) == 0 {
+		s.queued.Wait()
+	}
+	j := s.queue[0]
+	command := j.command
+	s.queue[0], j.command = nil, nil
+	s.queue = s.queue[1:]
+	if j.killed {
+		return j, nil, errors.New("killed before it started")
+	}
+	if err := s.report(j, &keeperpb.Report{State: keeperpb.Report_STARTING}); err != nil {
+		return j, nil, fmt.Errorf("the start cannot be recorded in the agent's work dir: %w", err)
+	}
+	return j, command, nil
+}
+
+func (s *server) run(j *job, p process) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j.process = p; j.killed {
+		p.kill()
+	}
+	_ = s.report(j, &keeperpb.Report{State: keeperpb.Report_RUNNING})
+}
+
+func (s *server) end(j *job, report *keeperpb.Report) {
+	finish := func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.jobs, j.jobID)
+		_ = s.report(j, report)
+		s.noteIdle()
+	}
+	if j.leaf.Helper == 0 {
+		finish()
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), helperCleanupTimeout)
+		defer cancel()
+		_ = s.tree.DestroyLeaf(ctx, j.leaf) // what is left goes with its container
+		finish()
+	}()
+}
+
+// report records a job's new state and tells the agent. A state that cannot be
+// written is still told, and is lost only if the keeper exits before an agent has it.
+func (s *server) report(j *job, report *keeperpb.Report) (err error) {
+	report.Key, report.Helper = j.key.Proto(), j.helper
+	report.Pid, report.BornBy = int32(j.process.pid), int64(j.process.bornBy)
+	switch {
+	case j.forgotten:
+	case j.key.IsZero():
+		if hasEnded(report) {
+			j.agent.send(report)
+		}
+	default:
+		if err = s.records.add(report); report.State != keeperpb.Report_STARTING {
+			s.agent.send(report)
+		}
+	}
+	return err
+}

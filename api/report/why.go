@@ -2,9 +2,9 @@ package report
 
 import "github.com/reeve/reeve/api/resources"
 
-// WhyPath answers GET with a Why. Its parameters are framework_id and,
+// WhyPath answers GET with a Why. Its parameters are framework (an ID) and,
 // optionally, need: the resources of one task, as in "cpus:4;mem:1024".
-const WhyPath = "/reeve/why"
+const WhyPath = "/reeve/v1/why"
 
 // Why explains what a framework is being offered, and what it is not.
 type Why struct {

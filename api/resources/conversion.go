@@ -58,20 +58,38 @@ func undo(list []*mesos.Resource, step func(resource) (resource, error)) (given,
 	if given.IsEmpty() {
 		return Set{}, Set{}, errors.New("the operation names no resources")
 	}
-	all := given.unpack()
-	var sum Set
-	for _, r := range all {
-		if r, err = step(r); err != nil {
-			return Set{}, Set{}, err
+	undone, err = given.rewrite(step)
+	return given, undone, err
+}
+
+// rewrite changes each resource. It fails if two become one and overlap: one
+// port under two reservations would be two ports made from one.
+func (s Set) rewrite(step func(resource) (resource, error)) (Set, error) {
+	all := s.unpack()
+	var members uint64
+	for i, r := range all {
+		var err error
+		if all[i], err = step(r); err != nil {
+			return Set{}, err
 		}
-		// One port under two reservations would be two ports made from one.
-		one := pack(r)
-		if r.kind != kindScalar && !sum.Intersect(one).IsEmpty() {
-			return Set{}, Set{}, fmt.Errorf("%s is listed twice", sum.Intersect(one))
-		}
-		sum = sum.Add(one)
+		members += r.members()
 	}
-	return given, sum, nil
+	result := pack(all...)
+	for _, r := range result.unpack() {
+		members -= r.members()
+	}
+	if members != 0 {
+		return Set{}, fmt.Errorf("%.300s has a port or item under more than one reservation", s.WithoutScalars())
+	}
+	return result, nil
+}
+
+func (r resource) members() uint64 {
+	count := uint64(len(r.items))
+	for _, span := range r.ranges {
+		count += span.End - span.Begin + 1
+	}
+	return count
 }
 
 func unreserve(r resource) (resource, error) {

@@ -1,7 +1,6 @@
 package resources
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -13,8 +12,8 @@ import (
 
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/mesos"
 )
 
@@ -51,7 +50,7 @@ func Parse(flag string) (s Set, given map[string]bool, err error) {
 			return Set{}, nil, fmt.Errorf("%s: dynamic reservations and volumes are made through the API, not declared", r)
 		}
 	}
-	if _, _, err := undo(list, func(r resource) (resource, error) { r.reservations = nil; return r, nil }); err != nil && !s.IsEmpty() {
+	if _, err := s.rewrite(func(r resource) (resource, error) { r.reservations = nil; return r, nil }); err != nil {
 		return Set{}, nil, err
 	}
 	given = map[string]bool{}
@@ -126,18 +125,7 @@ func checkTypes(list []*mesos.Resource) error {
 }
 
 func parseJSON(text string) ([]*mesos.Resource, error) {
-	var elements []json.RawMessage
-	if err := json.Unmarshal([]byte(text), &elements); err != nil {
-		return nil, fmt.Errorf("resources in JSON must be an array of Resource objects: %w", err)
-	}
-	list := make([]*mesos.Resource, len(elements))
-	for i, element := range elements {
-		list[i] = &mesos.Resource{}
-		if err := protojson.Unmarshal(element, list[i]); err != nil {
-			return nil, fmt.Errorf("resource %d of the JSON array: %w", i+1, err)
-		}
-	}
-	return list, nil
+	return codec.UnmarshalStrictList[*mesos.Resource]([]byte(text))
 }
 
 var nameAndRole = regexp.MustCompile(`^([^\s\pZ()\[\]{},"'#]+)\s*(?:\(\s*([^()]*?)\s*\))?$`)

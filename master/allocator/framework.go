@@ -293,6 +293,7 @@ func (a *Allocator) removeClient(c *client) {
 	for _, name := range c.consumed.Names() {
 		a.consume(c.node, name, -c.consumed[name])
 	}
+	a.reorder(c.node, 0)
 	c.removed = true
 	delete(c.framework.clients, c.roleName)
 	c.parent.children--

@@ -130,7 +130,10 @@ func (a *Allocator) setListed(n *node, listed bool) {
 // reorder moves a leaf and its ancestors to their places. A turn other than 0
 // puts them behind their equals.
 func (a *Allocator) reorder(n *node, turn uint64) {
-	for ; n != a.root && n.listed; n = n.parent {
+	for ; n != a.root; n = n.parent {
+		if !n.listed {
+			continue
+		}
 		moved := node{share: a.shareOf(n), turn: max(n.turn, turn)}
 		siblings := n.parent.wanting
 		from := n.parent.position(n)

@@ -55,6 +55,7 @@ func TestRolesAndOwnership(t *testing.T) {
 func TestCredentialFormats(t *testing.T) {
 	for _, text := range []string{
 		"ops s3cret",
+		"// who\rops s3cret\r",
 		"\ufeff# who\r\n\r\n  ops\t s3cret \r\n",
 		"\xff\xfeo\x00p\x00s\x00 \x00s\x003\x00c\x00r\x00e\x00t\x00",
 		`{"principal": "ops", "secret": "s3cret"}`,
@@ -72,6 +73,7 @@ func TestBadCredentialsAreExplainedWithoutTheSecret(t *testing.T) {
 		"a b\nops:s3cret":     "line 2 has 1 words",
 		"ops my s3cret":       "needs the JSON format",
 		"ops s3cret\nops two": "entries 1 and 2",
+		"// who\n{}":          "line 1 is not valid JSON",
 		"o:ps s3cret":         "colon",
 		"op\xe9 s3cret":       "not UTF-8",
 		`{"principal": "ops", "password": "s3cret"}`:     `unknown field "password"`,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -15,6 +16,12 @@ import (
 )
 
 const maxFileBytes = 16 << 20
+
+var (
+	// opensJSON looks at every line, so that JSON under a comment is not taken for the text format.
+	opensJSON = regexp.MustCompile(`(?m)^\s*[{[]`)
+	lineEnd   = regexp.MustCompile(`\r\n?|\n`)
+)
 
 // Credential is one entry of a credentials file.
 type Credential struct {
@@ -54,7 +61,7 @@ func ReadText(path string) ([]byte, error) {
 
 func parseCredentials(text []byte) ([]Credential, error) {
 	parse := parseCredentialLines
-	if trimmed := bytes.TrimSpace(text); bytes.HasPrefix(trimmed, []byte("{")) || bytes.HasPrefix(trimmed, []byte("[")) {
+	if opensJSON.Match(text) {
 		parse = parseCredentialJSON
 	}
 	credentials, err := parse(text)
@@ -96,9 +103,9 @@ func parseCredentialJSON(text []byte) ([]Credential, error) {
 
 func parseCredentialLines(text []byte) ([]Credential, error) {
 	var credentials []Credential
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range lineEnd.Split(string(text), -1) {
 		fields := strings.Fields(line)
-		if len(fields) == 0 || strings.HasPrefix(fields[0], "#") {
+		if len(fields) == 0 || strings.HasPrefix(fields[0], "#") || strings.HasPrefix(fields[0], "//") {
 			continue
 		}
 		if len(fields) != 2 {
@@ -130,7 +137,7 @@ func decodeStrictly[T any](text []byte, into *T) error {
 	err := decoder.Decode(into)
 	line := func(offset int64) int { return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n")) }
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d is not valid JSON (look for a comment, a stray comma or a wrong quote)", line(syntax.Offset))
+		return fmt.Errorf("line %d is not valid JSON (look for a comment, a code fence, a stray comma or a wrong quote)", line(syntax.Offset))
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		kind, _, _ := strings.Cut(mismatch.Value, " ")

@@ -5,6 +5,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -78,7 +79,7 @@ type Router struct {
 	server *http.Server
 }
 
-// New returns a router that has only the profiling routes, for operators.
+// New returns a router that has only the /debug routes, for operators.
 func New(config Config) *Router {
 	if config.Network == nil {
 		config.Network = transport.Keyless()
@@ -102,6 +103,7 @@ func New(config Config) *Router {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
+	g.Handle(Route{Path: RoutesPath, Level: Operator, Handler: g.listRoutes})
 	// The command line is left out: it may hold secrets.
 	g.Handle(Route{Path: "/debug/pprof/profile", Level: Operator, Handler: pprof.Profile})
 	g.Handle(Route{Path: "/debug/pprof/trace", Level: Operator, Handler: pprof.Trace})
@@ -133,6 +135,27 @@ func (g *Router) Handle(route Route) {
 
 // Routes lists the routes in the order that they were added.
 func (g *Router) Routes() []Route { return slices.Clone(g.routes) }
+
+// RoutesPath answers with a JSON list of RouteInfo.
+const RoutesPath = "/debug/routes"
+
+// RouteInfo tells an operator what a node serves, and to whom.
+type RouteInfo struct {
+	Path    string   `json:"path"`
+	Methods []string `json:"methods"`
+	Level   Level    `json:"level"`
+	MaxBody int64    `json:"max_body_bytes"`
+	V0      bool     `json:"v0"`
+}
+
+func (g *Router) listRoutes(w http.ResponseWriter, _ *http.Request) {
+	var list []RouteInfo
+	for _, route := range g.routes {
+		list = append(list, RouteInfo{route.Path, route.Methods, route.Level, route.MaxBody, route.V0})
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(list) // It fails only if the caller has gone.
+}
 
 // Network returns the node's network.
 func (g *Router) Network() *transport.Network { return g.config.Network }

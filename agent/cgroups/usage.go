@@ -29,6 +29,19 @@ func (t *Tree) Totals(leaf Leaf) Totals {
 	return totals
 }
 
+// Activity is a number that changes whenever a process of the container runs,
+// or for the zero key, any in the subtree. It is 0 if that cannot be known.
+func (t *Tree) Activity(key link.UnitKey) uint64 {
+	if t.Unified == "" {
+		return 0
+	}
+	dir := t.Unified
+	if !key.IsZero() {
+		dir += containerPath(key)
+	}
+	return readCounters(dir + "/cpu.stat").get("usage_usec")
+}
+
 func (t *Tree) peakMemory(path string) uint64 {
 	if t.Memory == "" {
 		return 0

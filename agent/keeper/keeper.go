@@ -58,8 +58,8 @@ type Command struct {
 	// Stdout and Stderr are made if need be, given to User, and appended to. Empty is /dev/null.
 	Stdout, Stderr string
 	RLimits        []*mesos.RLimitInfo_RLimit
-	// NetNS is the path of a network namespace to join, and ResolvConf a file to show as /etc/resolv.conf.
-	NetNS, ResolvConf string
+	// NetNS is the path of a network namespace to join.
+	NetNS string
 }
 
 // User is who a command runs as.
@@ -120,7 +120,7 @@ func (c Command) proto() *keeperpb.Command {
 	command := &keeperpb.Command{
 		Container: c.Leaf.Container.Proto(), Task: c.Leaf.Task.Proto(),
 		Path: c.Path, Args: c.Args, Env: c.Env, Dir: c.Dir, Stdout: c.Stdout, Stderr: c.Stderr,
-		Rlimits: c.RLimits, NetNs: c.NetNS, ResolvConf: c.ResolvConf,
+		Rlimits: c.RLimits, NetNs: c.NetNS,
 	}
 	if c.User != nil {
 		command.User = &keeperpb.Command_User{Uid: c.User.UID, Gid: c.User.GID, Groups: c.User.Groups}

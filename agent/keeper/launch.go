@@ -5,7 +5,6 @@ package keeper
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"runtime"
 	"syscall"
@@ -23,7 +22,7 @@ func (s *server) launch(command *keeperpb.Command, onStart func(process), onEnd 
 	if err != nil {
 		return err
 	}
-	return inNamespaces(command, func() error {
+	return inNetwork(command.NetNs, func() error {
 		if !s.tree.HasCgroups() {
 			return s.launchUnderReaper(command, stdio, onStart, onEnd)
 		}
@@ -56,14 +55,14 @@ func goOnSideThread(f func()) {
 	<-locked
 }
 
-// inNamespaces calls f on a thread whose namespaces are those that the command is to inherit.
-func inNamespaces(command *keeperpb.Command, f func() error) error {
-	if command.NetNs == "" && command.ResolvConf == "" {
+// inNetwork calls f on a thread in the network namespace at path, if there is one.
+func inNetwork(path string, f func() error) error {
+	if path == "" {
 		return f()
 	}
 	result := make(chan error)
 	goOnSideThread(func() {
-		err := errors.Join(joinNetwork(command.NetNs), showResolvConf(command.ResolvConf))
+		err := joinNetwork(path)
 		if err == nil {
 			err = f()
 		}
@@ -73,9 +72,6 @@ func inNamespaces(command *keeperpb.Command, f func() error) error {
 }
 
 func joinNetwork(path string) error {
-	if path == "" {
-		return nil
-	}
 	namespace, err := os.Open(path)
 	if err == nil {
 		defer namespace.Close()
@@ -83,25 +79,6 @@ func joinNetwork(path string) error {
 	}
 	if err != nil {
 		return fmt.Errorf("cannot join the container's network: %w", err)
-	}
-	return nil
-}
-
-func showResolvConf(path string) error {
-	const target = "/etc/resolv.conf"
-	if _, err := os.Stat(target); path == "" || errors.Is(err, fs.ErrNotExist) {
-		return nil // a host without the file has no DNS to pass on
-	}
-	err := unix.Unshare(unix.CLONE_NEWNS)
-	if err == nil {
-		// The host's mounts still arrive, and none goes back.
-		err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
-	}
-	if err == nil {
-		err = unix.Mount(path, target, "", unix.MS_BIND, "")
-	}
-	if err != nil {
-		return fmt.Errorf("cannot mount %s on %s: %w", path, target, err)
 	}
 	return nil
 }
@@ -117,7 +94,7 @@ func openStdio(command *keeperpb.Command) (fds []uintptr, err error) {
 	return fds, nil
 }
 
-// openOutput refuses a link or a pipe, which a fetched archive may have put in the sandbox.
+// openOutput refuses a symlink or a pipe, which a fetched archive may have put in the sandbox.
 func openOutput(path string, user *keeperpb.Command_User) (int, error) {
 	if path == "" {
 		return unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
@@ -127,8 +104,8 @@ func openOutput(path string, user *keeperpb.Command_User) (int, error) {
 		return 0, err
 	}
 	var stat unix.Stat_t
-	if err = unix.Fstat(fd, &stat); err == nil && (stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink > 1) {
-		err = errors.New("it is not a plain file with one name")
+	if err = unix.Fstat(fd, &stat); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = errors.New("it is not a plain file")
 	}
 	if err == nil && user != nil && stat.Uid != user.Uid {
 		err = unix.Fchown(fd, int(user.Uid), int(user.Gid))

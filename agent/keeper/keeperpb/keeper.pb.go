@@ -379,7 +379,6 @@ type Command struct {
 	Stderr        string                     `protobuf:"bytes,10,opt,name=stderr,proto3" json:"stderr,omitempty"`
 	Rlimits       []*mesos.RLimitInfo_RLimit `protobuf:"bytes,11,rep,name=rlimits,proto3" json:"rlimits,omitempty"`
 	NetNs         string                     `protobuf:"bytes,12,opt,name=net_ns,json=netNs,proto3" json:"net_ns,omitempty"`
-	ResolvConf    string                     `protobuf:"bytes,13,opt,name=resolv_conf,json=resolvConf,proto3" json:"resolv_conf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,13 +497,6 @@ func (x *Command) GetNetNs() string {
 	return ""
 }
 
-func (x *Command) GetResolvConf() string {
-	if x != nil {
-		return x.ResolvConf
-	}
-	return ""
-}
-
 type Command_User struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Uid           uint32                 `protobuf:"varint,1,opt,name=uid,proto3" json:"uid,omitempty"`
@@ -599,7 +591,7 @@ const file_agent_keeper_keeperpb_keeper_proto_rawDesc = "" +
 	"\x06EXITED\x10\x02\x12\x0f\n" +
 	"\vNOT_STARTED\x10\x03\x12\b\n" +
 	"\x04LOST\x10\x04\x12\r\n" +
-	"\tFORGOTTEN\x10\x05\"\xdd\x03\n" +
+	"\tFORGOTTEN\x10\x05\"\xbc\x03\n" +
 	"\aCommand\x12-\n" +
 	"\tcontainer\x18\x01 \x01(\v2\x0f.reeve.link.KeyR\tcontainer\x12#\n" +
 	"\x04task\x18\x02 \x01(\v2\x0f.reeve.link.KeyR\x04task\x12\x1f\n" +
@@ -614,9 +606,7 @@ const file_agent_keeper_keeperpb_keeper_proto_rawDesc = "" +
 	"\x06stderr\x18\n" +
 	" \x01(\tR\x06stderr\x125\n" +
 	"\arlimits\x18\v \x03(\v2\x1b.mesos.v1.RLimitInfo.RLimitR\arlimits\x12\x15\n" +
-	"\x06net_ns\x18\f \x01(\tR\x05netNs\x12\x1f\n" +
-	"\vresolv_conf\x18\r \x01(\tR\n" +
-	"resolvConf\x1aB\n" +
+	"\x06net_ns\x18\f \x01(\tR\x05netNs\x1aB\n" +
 	"\x04User\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +

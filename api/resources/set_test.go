@@ -181,3 +181,14 @@ func TestPerTaskArithmeticAllocatesOnlyItsResult(t *testing.T) {
 		}
 	}))
 }
+
+func TestSumKeepsEveryAmount(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		x, _ := drawSet(t)
+		y, _ := drawSet(t)
+		var sum Sum
+		sum.Add(x)
+		sum.Add(y)
+		require.Equal(t, x.Flattened().Add(y.Flattened()), sum.Set().Flattened())
+	})
+}

@@ -180,6 +180,7 @@ func (a *Allocator) Claim(framework string, offerIDs []*mesos.OfferID) (*Claim, 
 		claim.Resources = claim.Resources.Add(o.Resources)
 		a.unlist(o)
 	}
+	a.enqueue(claim.agent)
 	claim.client.claims++
 	claim.agent.claims = append(claim.agent.claims, claim)
 	return claim, nil

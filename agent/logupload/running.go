@@ -76,7 +76,7 @@ func (u *Uploader) findOversized() map[string][]sandbox.Spec {
 				u.free(spec.Key(), stream, func(size uint64) uint64 { return size - min(size, backlog) })
 			}
 		}
-		if most > u.config.Cap {
+		if most >= u.config.Cap+logwire.MaxChunkBytes {
 			oversized[spec.App] = append(oversized[spec.App], spec)
 		}
 	}

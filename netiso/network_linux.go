@@ -211,7 +211,7 @@ func (n *Network) sweep() error {
 		return err
 	}
 	files, err := os.ReadDir(n.names.dir)
-	if err != nil && !os.IsNotExist(err) {
+	if err != nil && !os.IsNotExist(err) && !os.IsPermission(err) { // only root makes one
 		return err
 	}
 	if n.pool == nil && len(links) == 0 && err != nil {
@@ -232,7 +232,10 @@ func (n *Network) sweep() error {
 		}
 	}
 	if n.pool != nil {
-		return errors.Join(append(errs, n.build())...)
+		if err := n.build(); err != nil {
+			return errors.Join(append(errs, err)...)
+		}
+		return errors.Join(append(errs, n.bridge.sweepNeighbours(n.pool))...)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err

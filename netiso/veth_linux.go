@@ -98,11 +98,28 @@ func awaitCarrier(name string) error {
 }
 
 func (b bridge) detach(address netip.Addr) error {
+	return errors.Join(deleteLink(b.names.veth(address)), removeNamespace(b.names.namespace(address)), b.forgetNeighbour(address))
+}
+
+func (b bridge) forgetNeighbour(address netip.Addr) error {
 	err := netlink.NeighDel(neighbour(b.index, address))
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) {
-		err = nil
+		return nil
 	}
-	return errors.Join(err, deleteLink(b.names.veth(address)), removeNamespace(b.names.namespace(address)))
+	return err
+}
+
+// sweepNeighbours forgets the addresses that the pool does not hold, and their connections.
+func (b bridge) sweepNeighbours(p *pool) error {
+	entries, err := consistently(func() ([]netlink.Neigh, error) { return netlink.NeighList(b.index, netlink.FAMILY_V4) })
+	errs := []error{err}
+	for _, entry := range entries {
+		address, _ := netip.AddrFromSlice(entry.IP.To4())
+		if _, held := p.held[address]; !held && entry.State == netlink.NUD_PERMANENT {
+			errs = append(errs, forgetFlows(address, nil), b.forgetNeighbour(address))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // forgetFlows drops the tracked connections of an address, and those to host ports that are mapped for UDP.

@@ -98,32 +98,29 @@ func TestPeersSpeltByName(t *testing.T) {
 	}
 }
 
-func TestMastersStartAtNewAddresses(t *testing.T) {
+func TestASingleMasterStartsAtANewAddress(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{1, 3} {
-		c, moved := newCluster(t, size), newCluster(t, size)
-		if size == 1 {
-			c[0].peers, moved[0].peers = nil, nil
-		}
-		c.start()
-		c.write("before")
-		c.converge()
-		for i, m := range c {
-			m.kill()
-			moved[i].dir = m.dir
-		}
-		moved.start()
-		assert.Contains(t, moved.converge(), "before")
-		eventually(t, "the new addresses are stored", func() bool {
-			for _, m := range moved {
-				if server, _ := serverWithID(m.servers(), m.self.ID); string(server.Address) != m.address {
-					return false
-				}
-			}
-			return true
+	c, moved := cluster{newMember(t)}, cluster{newMember(t)}
+	c.moveTo(moved)
+	leader, _ := moved[0].Leader()
+	assert.Equal(t, moved[0].address, leader)
+}
+
+// moveTo forms the cluster, and then starts its data dirs at other addresses.
+func (c cluster) moveTo(moved cluster) {
+	c.start()
+	c.write("before")
+	c.converge()
+	for i, m := range c {
+		m.kill()
+		moved[i].dir = m.dir
+	}
+	moved.start()
+	assert.Contains(c[0].t, moved.converge(), "before")
+	for _, m := range moved {
+		eventually(m.t, "the new address is stored", func() bool {
+			server, _ := serverWithID(m.servers(), m.self.ID)
+			return string(server.Address) == m.address
 		})
-		for _, m := range moved {
-			m.kill()
-		}
 	}
 }

@@ -128,7 +128,8 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	require.ErrorIs(t, os.WriteFile(filler, make([]byte, 5<<20), 0o600), unix.ENOSPC)
 	require.ErrorContains(t, full.snapshot(), "no space")
 	require.Error(t, full.Propose(make([]byte, 500<<10)).Error())
-	c[1:].write(strings.Repeat("x", 500<<10))
+	assert.NotSame(t, full, c.leader(), "it must not stand for election")
+	c.write(strings.Repeat("x", 500<<10))
 	assert.Contains(t, full.logs.String(), "check its disk")
 
 	require.NoError(t, os.Remove(filler))

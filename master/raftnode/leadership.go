@@ -152,7 +152,7 @@ func (n *Node) replaceDeadLeader(dead raft.ServerID) {
 	slices.SortFunc(voters, func(a, b raft.Server) int { return strings.Compare(string(a.ID), string(b.ID)) })
 	turn := slices.IndexFunc(voters, func(s raft.Server) bool { return s.ID == n.self.ID })
 	term := n.raft.CurrentTerm()
-	if turn < 0 || !pause(n.closing, time.Duration(turn)*campaignStagger) {
+	if turn < 0 || n.store.failing() || !pause(n.closing, time.Duration(turn)*campaignStagger) {
 		return
 	}
 	_, leader := n.raft.LeaderWithID()

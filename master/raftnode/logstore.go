@@ -19,6 +19,8 @@ const (
 	trimBatch = 2048
 	// entryOverhead is roughly what an entry costs on disk beyond its data.
 	entryOverhead = 128
+	// abstention is how long a master whose log failed leaves elections to the others.
+	abstention = 5 * time.Second
 )
 
 // logStore is Raft's log and stable store. It keeps the log free of gaps and
@@ -30,6 +32,7 @@ type logStore struct {
 	stopped   context.Context
 	log       hclog.Logger
 	complain  rate.Sometimes
+	failedAt  atomic.Pointer[time.Time]
 	// appended receives a signal when the log has grown.
 	appended chan struct{}
 	// vacated is the last index of a log whose tail was deleted, until the next append.
@@ -201,11 +204,18 @@ func (s *logStore) SetUint64(key []byte, value uint64) error {
 
 func (s *logStore) report(err error) error {
 	if err != nil {
+		s.failedAt.Store(new(time.Now()))
 		s.complain.Do(func() {
 			s.log.Error("the Raft log failed, and this master can commit nothing until it works: check its disk for space and errors", "error", err)
 		})
 	}
 	return err
+}
+
+// failing reports whether the log has failed of late.
+func (s *logStore) failing() bool {
+	at := s.failedAt.Load()
+	return at != nil && time.Since(*at) < abstention
 }
 
 // votedAfter reports whether this server has voted in a later term than the given one.

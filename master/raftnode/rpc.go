@@ -190,6 +190,9 @@ func (t *rpcTransport) RequestVote(id raft.ServerID, address raft.ServerAddress,
 }
 
 func (t *rpcTransport) RequestPreVote(id raft.ServerID, address raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	if t.node.store.failing() {
+		return errors.New("a master whose log fails does not stand for election")
+	}
 	return pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, t.route(id, address), request, response) })
 }
 

@@ -1,0 +1,54 @@
+// Package peers is `reeve peers`.
+package peers
+
+import (
+	"context"
+	"io"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/reeve/reeve/api/cli/output"
+	"github.com/reeve/reeve/api/client"
+	"github.com/reeve/reeve/api/report"
+)
+
+// changeTimeout leaves a new master time to receive a large state.
+const changeTimeout = 10 * time.Minute
+
+// List prints the masters.
+func List(ctx context.Context, c *client.Client, out io.Writer, asJSON bool) error {
+	peers, err := client.JSON[report.Peers](ctx, c, client.Request{Path: report.PeersPath})
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return output.JSON(out, peers)
+	}
+	var rows [][]string
+	for _, peer := range peers.Masters {
+		index := "-"
+		if peer.LastIndex > 0 {
+			index = strconv.FormatUint(peer.LastIndex, 10)
+		}
+		rows = append(rows, []string{peer.Address, peer.ServerID, index, strings.TrimSuffix(peer.State+": "+peer.Problem, ": ")})
+	}
+	output.Table(out, []string{"ADDRESS", "SERVER ID", "LAST ENTRY", "STATE"}, rows)
+	if peers.Waiting != "" {
+		output.Line(out, "No leader: "+peers.Waiting+".")
+	}
+	return nil
+}
+
+// Change adds or removes a master, by report.AddPeerPath or report.RemovePeerPath.
+func Change(ctx context.Context, c *client.Client, out io.Writer, path, peer string) error {
+	request := client.Form(path, url.Values{report.PeerParameter: {peer}})
+	request.Repeatable, request.Timeout = true, changeTimeout
+	answer, err := c.Read(ctx, request)
+	if err != nil {
+		return err
+	}
+	output.Line(out, strings.TrimSpace(string(answer)))
+	return nil
+}

@@ -229,20 +229,14 @@ func hasUnsavedOutput(sandbox string) bool {
 }
 
 func (c *collector) remove(ctx context.Context, g garbage) {
-	dir, name := filepath.Split(g.path)
-	parent, err := os.Open(dir)
-	if err == nil {
-		err = removeTree(ctx, int(parent.Fd()), name)
-		parent.Close()
-	}
-	switch {
+	switch err := removeTree(ctx, g.path); {
 	case ctx.Err() != nil:
 	case err != nil:
 		// The attempt must not make the sandbox young again.
 		_ = os.Chtimes(g.path, g.ended, g.ended)
 		c.warn("cannot remove a sandbox", g.path, err)
 	case g.rank != unsavedOutput:
-		c.removeParents(filepath.Clean(dir), name)
+		c.removeParents(filepath.Dir(g.path), filepath.Base(g.path))
 	}
 }
 

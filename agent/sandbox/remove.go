@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,7 +21,7 @@ const (
 	maxDepth = 32
 )
 
-var errMount = errors.New("something is mounted there; unmount it so that the sandbox can be removed")
+var errMount = errors.New("something is mounted there; unmount it so that it can be removed")
 
 // openDir opens a directory that is neither a symlink nor a mount point. Unlike
 // a comparison of device numbers, RESOLVE_NO_XDEV also sees bind mounts.
@@ -55,11 +57,22 @@ func eachName(dir *os.File, visit func(name string) bool) error {
 	}
 }
 
-// removeTree removes name and all beneath it, but for mounts and the way to them.
-func removeTree(ctx context.Context, parent int, name string) error {
+// RemoveAll is os.RemoveAll that enters read-only directories but no mount. It
+// leaves each mount and the way to it, and says so.
+func RemoveAll(path string) error { return removeTree(context.Background(), filepath.Clean(path)) }
+
+func removeTree(ctx context.Context, path string) error {
+	parent, err := os.Open(filepath.Dir(path))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
 	for {
 		r := removal{ctx: ctx}
-		err := r.remove(parent, name, 0)
+		err := r.remove(int(parent.Fd()), filepath.Base(path), 0)
 		if !r.lifted {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -177,70 +178,93 @@ func streamPrefix(run *logwire.Run, stream logwire.Stream) []byte {
 	return append(key, byte(stream))
 }
 
-func (s *dirStore) Put(ctx context.Context, parts []*logwire.Part) error {
-	var data []byte
-	var keys [][]byte
-	var entries []*indexpb.Entry
+// record is an entry of the index, with the data that it is to point at.
+type record struct {
+	key   []byte
+	entry *indexpb.Entry
+	data  []byte
+}
+
+func recordsOf(parts []*logwire.Part) []record {
+	var records []record
 	for _, part := range parts {
 		for _, c := range part.Chunks {
-			keys = append(keys, binary.BigEndian.AppendUint64(streamPrefix(part.Run, c.Stream), c.End()))
-			entries = append(entries, &indexpb.Entry{
-				Chunk:    &logwire.Chunk{Stream: c.Stream, Offset: c.Offset, Length: c.Length, Compressed: c.Compressed},
-				Position: uint64(len(data)), StoredBytes: uint32(len(c.Data)), Checksum: crc32.Checksum(c.Data, castagnoli),
+			records = append(records, record{
+				key: binary.BigEndian.AppendUint64(streamPrefix(part.Run, c.Stream), c.End()), data: c.Data,
+				entry: &indexpb.Entry{
+					Chunk:       &logwire.Chunk{Stream: c.Stream, Offset: c.Offset, Length: c.Length, Compressed: c.Compressed},
+					StoredBytes: uint32(len(c.Data)), Checksum: crc32.Checksum(c.Data, castagnoli),
+				},
 			})
-			data = append(data, c.Data...)
 		}
-		keys, entries = append(keys, runKey(part.Run)), append(entries, &indexpb.Entry{Run: part.Run})
+		records = append(records, record{key: runKey(part.Run), entry: &indexpb.Entry{Run: part.Run}})
 	}
-	size := uint64(len(data))
-	for i, entry := range entries {
+	return records
+}
+
+// known reports whether the index has the record already, or a later word on its run.
+func (r record) known(entries *bolt.Bucket) bool {
+	var old indexpb.Entry
+	switch value := entries.Get(r.key); {
+	case value == nil || old.UnmarshalVT(value) != nil:
+		return false
+	case r.entry.Run != nil:
+		return old.Run.Supersedes(r.entry.Run)
+	}
+	return old.Checksum == r.entry.Checksum && old.Chunk.GetOffset() == r.entry.Chunk.Offset
+}
+
+func (s *dirStore) Put(ctx context.Context, parts []*logwire.Part) error {
+	// An agent repeats a batch for as long as its second copy fails, and that must not push other logs out.
+	records := recordsOf(parts)
+	err := s.view(func(tx *bolt.Tx) error {
+		entries := tx.Bucket(entriesBucket)
+		records = slices.DeleteFunc(records, func(r record) bool { return r.known(entries) })
+		return nil
+	})
+	if err != nil || len(records) == 0 {
+		return err
+	}
+	var size uint64
+	for _, r := range records {
 		// A key is written twice, and pages are about half full.
-		size += 2 * uint64(2*len(keys[i])+entry.SizeVT()+entryOverhead)
+		size += uint64(len(r.data) + 2*(2*len(r.key)+r.entry.SizeVT()+entryOverhead))
 	}
 	if err := s.makeRoom(ctx, size); err != nil {
 		return err
 	}
 	s.pruning.RLock()
 	defer s.pruning.RUnlock()
-	segment, position, err := s.write(data, size)
+	segment, err := s.write(records, size)
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		entry.Segment = segment
-		if entry.Chunk != nil {
-			entry.Position += position
-		}
+	if err := s.update(func(tx *bolt.Tx) error { return index(tx, segment, records, size) }); err != nil {
+		return err
 	}
-	err = s.update(func(tx *bolt.Tx) error {
-		return errors.Join(putEntries(tx, keys, entries), recordBatch(tx, segment, keys, size))
-	})
-	if err == nil {
-		s.mu.Lock()
-		s.bytes += size
-		s.mu.Unlock()
-	}
-	return err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bytes += size
+	return nil
 }
 
-func putEntries(tx *bolt.Tx, keys [][]byte, entries []*indexpb.Entry) error {
-	bucket := tx.Bucket(entriesBucket)
-	for i, entry := range entries {
-		if entry.Run != nil {
-			var old indexpb.Entry
-			if old.UnmarshalVT(bucket.Get(keys[i])) == nil && old.Run != nil && !entry.Run.Supersedes(old.Run) {
-				continue
-			}
+func index(tx *bolt.Tx, segment uint64, records []record, size uint64) error {
+	entries := tx.Bucket(entriesBucket)
+	var keys [][]byte
+	for _, r := range records {
+		if r.known(entries) {
+			continue
 		}
-		value, err := entry.MarshalVT()
+		value, err := r.entry.MarshalVT()
 		if err != nil {
 			return err
 		}
-		if err := bucket.Put(keys[i], value); err != nil {
+		if err := entries.Put(r.key, value); err != nil {
 			return err
 		}
+		keys = append(keys, r.key)
 	}
-	return nil
+	return recordBatch(tx, segment, keys, size)
 }
 
 func (s *dirStore) Runs(_ context.Context, like *logwire.Run) ([]*logwire.Run, error) {

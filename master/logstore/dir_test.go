@@ -130,10 +130,23 @@ func TestADiskThatOthersFilledRefusesUploadsAndKeepsItsLogs(t *testing.T) {
 	require.Equal(t, []string{"output"}, outputs(t, store, &logwire.Run{Id: "kept"}))
 }
 
-func TestAgeLeavesNothingBehindButWhatWasUploadedAgain(t *testing.T) {
+func TestARepeatedUploadTakesNoMoreRoom(t *testing.T) {
 	config := configIn(t.TempDir())
 	store := open(t, config)
-	put(t, store, endedPart("F", "once", 1, "a"), endedPart("F", "twice", 2, "b"))
+	part := endedPart("F", "web", 1, noise(1000))
+	put(t, store, part)
+	counted := store.bytes
+	put(t, store, part)
+	require.Equal(t, counted, store.bytes)
+	require.EqualValues(t, 1000, segmentBytes(t, config.Location))
+}
+
+func TestAgeLeavesNothingBehindButWhatWasWrittenAnew(t *testing.T) {
+	config := configIn(t.TempDir())
+	store := open(t, config)
+	running := endedPart("F", "twice", 2, "a")
+	running.Run.Ended = false
+	put(t, store, endedPart("F", "once", 1, "a"), running)
 	between := time.Now()
 	store.active.started = time.Time{}
 	put(t, store, endedPart("F", "twice", 2, "b"))

@@ -81,20 +81,33 @@ func (s *dirStore) loadSegments() error {
 	return nil
 }
 
-// write makes data durable in the active segment, which it counts as size bytes larger.
-func (s *dirStore) write(data []byte, size uint64) (segment, position uint64, err error) {
-	if segment, position, err = s.allot(uint64(len(data)), size); err != nil || len(data) == 0 {
-		return segment, position, err
+// write makes the records' data durable in the active segment, and notes in their entries where.
+func (s *dirStore) write(records []record, size uint64) (uint64, error) {
+	data := make([]byte, 0, size)
+	for _, r := range records {
+		data = append(data, r.data...)
+	}
+	segment, start, err := s.allot(uint64(len(data)), size)
+	if err != nil {
+		return 0, err
+	}
+	position := start
+	for _, r := range records {
+		r.entry.Segment, r.entry.Position = segment, position
+		position += uint64(len(r.data))
+	}
+	if len(data) == 0 {
+		return segment, nil
 	}
 	file, err := os.OpenFile(s.segmentPath(segment), os.O_WRONLY, 0)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	defer file.Close()
-	if _, err := file.WriteAt(data, int64(position)); err != nil {
-		return 0, 0, err
+	if _, err := file.WriteAt(data, int64(start)); err != nil {
+		return 0, err
 	}
-	return segment, position, file.Sync()
+	return segment, file.Sync()
 }
 
 func (s *dirStore) allot(length, size uint64) (segment, position uint64, err error) {

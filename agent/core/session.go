@@ -21,6 +21,8 @@ type session struct {
 	// leader is the master whose Lead was accepted last, while it is connected.
 	leader     string
 	registered bool
+	// standby is another address of the same leader, for when the first fails.
+	standby string
 	// barrier must be durable before the leader hears anything.
 	barrier writeNumber
 	// watermark is the durable one.
@@ -38,8 +40,12 @@ type session struct {
 }
 
 func (e Disconnected) applyTo(c *Core) {
-	if s := &c.session; s.leader == e.Master {
-		s.leader, s.registered = "", false
+	s := &c.session
+	if s.standby == e.Master {
+		s.standby = ""
+	}
+	if s.leader == e.Master {
+		s.leader, s.standby, s.registered, s.beatNow, s.lastFrame = s.standby, "", false, true, c.now.Uptime
 	}
 }
 
@@ -100,7 +106,10 @@ func (c *Core) follow(master string, frame *link.Down, lead *link.Lead) {
 	if order > 0 || meta.ClusterId == "" {
 		meta.ClusterId, meta.Epoch, meta.Term = lead.ClusterId, frame.Epoch, frame.Term
 		c.save(metaKey, meta)
-		s.barrier = c.sync()
+		s.barrier, s.standby = c.sync(), ""
+	} else if s.leader != "" && s.leader != master {
+		s.standby = master
+		return
 	} else if s.leader == master && !s.registered {
 		// Every frame still on its way gets a Lead in answer. One Register is enough.
 		s.lastFrame = c.now.Uptime
@@ -185,7 +194,7 @@ func (c *Core) talk() {
 		}
 		if s.leader != "" && c.now.Uptime >= s.lastFrame+redialAfterSilence {
 			c.emit(Redial{s.leader})
-			s.leader, s.registered = "", false
+			Disconnected{s.leader}.applyTo(c)
 		}
 		if s.registered {
 			c.resendUpdates(false)

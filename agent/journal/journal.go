@@ -33,6 +33,7 @@ type Change struct {
 // Journal is safe for concurrent use.
 type Journal struct {
 	db *bbolt.DB
+	file fs.FileInfo
 }
 
 // Open opens the journal at path, and makes it if there is none. A file that
@@ -51,7 +52,10 @@ func Open(path string) (*Journal, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	return &Journal{db}, nil
+	if info, err = os.Stat(path); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &Journal{db, info}, nil
 }
 
 // create makes the file under another name first, so an empty journal is never a new one.
@@ -111,6 +115,9 @@ func reserve(path string) error {
 // syncs however many changes it has, so callers gather what they can.
 func (j *Journal) Commit(changes []Change) error {
 	info, err := os.Stat(j.db.Path())
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && !os.SameFile(info, j.file)) {
+		return ErrRemoved
+	}
 	if err != nil {
 		return err
 	}
@@ -139,12 +146,12 @@ func (j *Journal) Commit(changes []Change) error {
 	})
 }
 
-// Scan visits, in key order, the records whose keys start with prefix and are
-// not below from, until visit returns false. A value is valid only during its visit.
-func (j *Journal) Scan(prefix, from string, visit func(key string, value []byte) bool) error {
+// Scan visits, in key order, the records whose keys start with prefix,
+// until visit returns false. A value is valid only during its visit.
+func (j *Journal) Scan(prefix string, visit func(key string, value []byte) bool) error {
 	return j.db.View(func(tx *bbolt.Tx) error {
 		cursor := tx.Bucket(recordsBucket).Cursor()
-		for key, sealed := cursor.Seek([]byte(max(prefix, from))); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, sealed = cursor.Next() {
+		for key, sealed := cursor.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, sealed = cursor.Next() {
 			value, err := unseal(key, sealed)
 			if err != nil {
 				return err

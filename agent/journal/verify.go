@@ -19,6 +19,8 @@ const checksumBytes = 8
 var (
 	// ErrDamaged means that records may be missing or wrong.
 	ErrDamaged = errors.New("the journal is damaged")
+	// ErrRemoved means that the file was deleted while it was open.
+	ErrRemoved = errors.New("the journal was deleted")
 	// ErrNewer means that a later release wrote the journal.
 	ErrNewer = errors.New("the journal was written by a newer reeve")
 )

@@ -94,7 +94,7 @@ func (a *Agent) unlinkVolumes(spec *core.Spec) {
 func (a *Agent) destroyVolume(volume *link.DestroyVolume) {
 	// No data can lie under a name that is refused.
 	if data, err := a.volumeDir(volume.Role, volume.PersistenceId); err == nil {
-		for err := sandbox.RemoveAll(a.ctx, data); err != nil; err = sandbox.RemoveAll(a.ctx, data) {
+		for err := sandbox.RemoveAll(data); err != nil; err = sandbox.RemoveAll(data) {
 			a.log.Warn("cannot remove a destroyed volume; will try again", "path", data, "error", err)
 			if !a.pause(volumeRetry) {
 				return

@@ -3,25 +3,9 @@
 package sandbox
 
 import (
-	"context"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 )
-
-// RemoveAll removes a tree that tasks could write to, with the collector's care. One that is not there counts as removed.
-func RemoveAll(ctx context.Context, path string) error {
-	parent, err := os.Open(filepath.Dir(path))
-	if err == nil {
-		defer parent.Close()
-		err = removeTree(ctx, int(parent.Fd()), filepath.Base(path))
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
 
 // Used reports whether an agent has kept sandboxes in a work dir.
 func Used(workDir string) bool {

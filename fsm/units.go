@@ -59,12 +59,14 @@ func (s *State) report(c *fsmpb.Report) {
 	s.finishDrain(c.Node)
 }
 
-// updateUnit takes an agent's report, unless it is old news.
+// updateUnit takes an agent's report, unless it is old news or a state that the framework does not know.
 func (s *State) updateUnit(unit *Unit, reported *fsmpb.UnitUpdate) {
 	switch {
 	case unit == nil || unit.Ended() || unit.IsExecutor != reported.ExecutorEnded:
 	case unit.IsExecutor:
 		s.endExecutor(unit, reported.WaitStatus)
+	case reported.State == int32(mesos.TaskState_TASK_KILLING) &&
+		!s.apps.get(unit.App).Info.Has(mesos.FrameworkInfo_Capability_TASK_KILLING_STATE):
 	case reported.Number > unit.Latest.Number:
 		if update, ok := unpackUpdate(reported); ok {
 			s.updateTask(unit, update, unpackUsage(reported))

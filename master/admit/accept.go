@@ -17,7 +17,7 @@ var ErrTooLarge = errors.New("The call is too large")
 
 // Accept is an ACCEPT call with all checked that does not depend on its offers.
 type Accept struct {
-	OfferIDs []string
+	OfferIDs []*mesos.OfferID
 	Filters  *mesos.Filters
 	steps    []step
 }
@@ -41,7 +41,7 @@ func NewAccept(call *schedulerpb.Call_Accept, framework *mesos.FrameworkInfo, ca
 	if err := acceptSize(call); err != nil {
 		return nil, err
 	}
-	accept := &Accept{OfferIDs: OfferIDs(call.OfferIds), Filters: call.Filters}
+	accept := &Accept{OfferIDs: call.OfferIds, Filters: call.Filters}
 	l := launcher{framework, caller}
 	for _, op := range call.Operations {
 		switch kind := op.GetType(); {
@@ -62,15 +62,6 @@ func NewAccept(call *schedulerpb.Call_Accept, framework *mesos.FrameworkInfo, ca
 		}
 	}
 	return accept, nil
-}
-
-// OfferIDs unwraps a call's offer IDs.
-func OfferIDs(ids []*mesos.OfferID) []string {
-	values := make([]string, len(ids))
-	for i, id := range ids {
-		values[i] = id.GetValue()
-	}
-	return values
 }
 
 func acceptSize(call *schedulerpb.Call_Accept) error {
@@ -98,15 +89,15 @@ func (l launcher) launch(op *mesos.Offer_Operation, tasks []*mesos.TaskInfo, exe
 	if err == nil {
 		return launch
 	}
-	refused := &fsmpb.Launch{Group: launch.Group, Invalid: brief(err), Unauthorized: errors.Is(err, ErrUnauthorized)}
+	refused := &fsmpb.Launch{Group: launch.Group, Invalid: Brief(err), Unauthorized: errors.Is(err, ErrUnauthorized)}
 	for _, task := range tasks {
 		refused.Tasks = append(refused.Tasks, &fsmpb.PackedUnit{Id: task.TaskId.GetValue()})
 	}
 	return refused
 }
 
-// brief cuts a message that quotes a huge value.
-func brief(err error) string { return fmt.Sprintf("%.1000s", err) }
+// Brief cuts a message that quotes a huge value.
+func Brief(err error) string { return fmt.Sprintf("%.1000s", err) }
 
 func (l launcher) operation(op *mesos.Offer_Operation) *fsmpb.Operation {
 	conversion, err := resources.ConversionOf(op)
@@ -116,12 +107,15 @@ func (l launcher) operation(op *mesos.Offer_Operation) *fsmpb.Operation {
 		}
 	}
 	if err != nil {
-		return &fsmpb.Operation{Id: op.Id.GetValue(), Invalid: brief(err)}
+		return &fsmpb.Operation{Id: op.Id.GetValue(), Invalid: Brief(err)}
 	}
 	packed := fsm.PackOperation(conversion)
 	packed.Id = op.Id.GetValue()
 	return packed
 }
+
+// Empty reports whether the call has nothing to run, and so only declines its offers.
+func (a *Accept) Empty() bool { return len(a.steps) == 0 }
 
 // Steps returns the command's steps, for offers of one agent and role. Both are empty if the offers are invalid.
 func (a *Accept) Steps(agent, role string) []*fsmpb.Accept_Step {

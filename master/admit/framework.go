@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/reeve/reeve/api/access"
 	"github.com/reeve/reeve/api/mesos"
@@ -24,8 +23,8 @@ const (
 // ErrUnauthorized marks a refusal that is about the caller, not the call.
 var ErrUnauthorized = errors.New("Not authorized")
 
-// Framework checks a FrameworkInfo, and the roles suppressed beside it.
-func Framework(info *mesos.FrameworkInfo, suppressed []string, caller access.Principal) error {
+// Framework checks a FrameworkInfo.
+func Framework(info *mesos.FrameworkInfo, caller access.Principal) error {
 	if size := info.SizeVT(); size > MaxFrameworkInfoBytes {
 		return fmt.Errorf("'FrameworkInfo' has %d bytes, which is over the limit of %d", size, MaxFrameworkInfoBytes)
 	}
@@ -37,15 +36,7 @@ func Framework(info *mesos.FrameworkInfo, suppressed []string, caller access.Pri
 	if timeout := info.GetFailoverTimeout(); math.IsNaN(timeout) || timeout < 0 {
 		return fmt.Errorf("'FrameworkInfo.failover_timeout' is invalid: %v is not a number of seconds", timeout)
 	}
-	if err := frameworkRoles(info, caller); err != nil {
-		return err
-	}
-	for _, role := range suppressed {
-		if !slices.Contains(info.AllRoles(), role) {
-			return fmt.Errorf("Suppressed role '%s' is not contained in the list of roles", role)
-		}
-	}
-	return nil
+	return frameworkRoles(info, caller)
 }
 
 func frameworkRoles(info *mesos.FrameworkInfo, caller access.Principal) error {

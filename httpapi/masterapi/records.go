@@ -1,0 +1,82 @@
+package masterapi
+
+import (
+	"errors"
+	"net/http"
+	"os"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/reeve/reeve/api/codec"
+	"github.com/reeve/reeve/api/recordio"
+	"github.com/reeve/reeve/master"
+)
+
+const (
+	// recordsHeader tells a follower that the answer is a lasting stream of records.
+	recordsHeader = "Reeve-Records"
+	// evictionTime is how long a subscriber may take over one record.
+	evictionTime = 30 * time.Second
+	// keptBufferBytes is the largest buffer that a stream holds on to.
+	keptBufferBytes = 64 << 10
+)
+
+// recordWriter writes RecordIO with one HTTP chunk for each record, which some clients rely on.
+type recordWriter struct {
+	w               http.ResponseWriter
+	control         *http.ResponseController
+	codec           codec.Codec
+	message, framed []byte
+}
+
+func newRecordWriter(w http.ResponseWriter) *recordWriter {
+	return &recordWriter{w: w, control: http.NewResponseController(w)}
+}
+
+// startRecords begins a stream of messages. The caller has called guard.Streaming.
+func startRecords(w http.ResponseWriter, r *http.Request, out codec.Codec) *recordWriter {
+	w.Header().Set("Content-Type", out.ContentType())
+	if forwarded(r) {
+		w.Header().Set(recordsHeader, "1")
+	}
+	records := newRecordWriter(w)
+	records.codec = out
+	return records
+}
+
+func (rw *recordWriter) send(m proto.Message) (err error) {
+	if rw.message, err = rw.codec.Append(rw.message[:0], m); err != nil {
+		return err
+	}
+	return rw.write(rw.message)
+}
+
+func (rw *recordWriter) write(record []byte) error {
+	framed := recordio.Append(rw.framed[:0], record)
+	if rw.framed = framed; cap(framed) > keptBufferBytes {
+		rw.message, rw.framed = nil, nil
+	}
+	// A large record gets a second more for each megabyte.
+	if err := rw.control.SetWriteDeadline(time.Now().Add(evictionTime + time.Duration(len(framed))*time.Microsecond)); err != nil {
+		return err
+	}
+	if _, err := rw.w.Write(framed); err != nil {
+		return err
+	}
+	return rw.control.Flush()
+}
+
+// ending says why a stream ended, given the error of its last write.
+func (s *server) ending(r *http.Request, writeErr error) master.Ending {
+	switch {
+	case errors.Is(writeErr, os.ErrDeadlineExceeded):
+		return master.Unread
+	case forwarded(r) || s.Master.Running().Err() != nil:
+		return master.Broke
+	case r.Context().Err() != nil:
+		// net/http also ends the context when a write fails.
+		return master.HungUp
+	}
+	return master.Broke
+}

@@ -8,11 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reeve/reeve/agent/sandbox"
 	"github.com/reeve/reeve/api/cli/dev"
 )
 
 func init() {
-	config := dev.Config{RemoveAll: os.RemoveAll}
+	config := dev.Config{RemoveAll: sandbox.RemoveAll}
 	cmd := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a local cluster until Ctrl-C",

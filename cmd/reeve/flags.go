@@ -19,6 +19,12 @@ func dashesForUnderscores(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 }
 
+// plainSwitches shows a boolean flag in the help as --force, without pflag's reminder that it can take a value.
+func plainSwitches(usage string) string {
+	const reminder = "[=true|false]"
+	return strings.ReplaceAll(usage, reminder, strings.Repeat(" ", len(reminder)))
+}
+
 // flagsFromEnvironment sets each flag that the command line left out from its REEVE_* variable.
 func flagsFromEnvironment(flags *pflag.FlagSet) error {
 	var errs []error

@@ -32,6 +32,8 @@ Durations are written as in Go (10s) or in Mesos (10secs).`,
 
 func main() {
 	cobra.EnableTraverseRunHooks = true
+	cobra.AddTemplateFunc("plainSwitches", plainSwitches)
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages |", ".FlagUsages | plainSwitches |"))
 	root.SetGlobalNormalizationFunc(dashesForUnderscores)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return &exit.Error{Code: 2, Err: fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())}

@@ -15,6 +15,7 @@ import (
 	"github.com/reeve/reeve/api/mesos/executorpb"
 	"github.com/reeve/reeve/httpapi/exchange"
 	"github.com/reeve/reeve/httpapi/guard"
+	"github.com/reeve/reeve/httpapi/metrics"
 )
 
 // maxExecutorCall leaves room for a resubscription that lists thousands of tasks.
@@ -61,6 +62,7 @@ func Mount(router *guard.Router, config Config) {
 		{Path: "/containers", Level: guard.Client, Handler: s.legacyStatistics},
 		{Path: "/monitor/statistics", Level: guard.Client, Handler: s.legacyStatistics},
 		{Path: "/monitor/statistics.json", Level: guard.Client, Handler: s.legacyStatistics},
+		metrics.Route(s.measure),
 		{Path: "/metrics/snapshot", Level: guard.Client, Handler: s.legacyMetrics},
 		{Path: "/files/browse", Level: guard.Client, Handler: s.legacyBrowse},
 		{Path: "/files/read", Level: guard.Client, Handler: s.legacyRead},

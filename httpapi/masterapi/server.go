@@ -11,6 +11,7 @@ import (
 	"github.com/reeve/reeve/api/transport"
 	"github.com/reeve/reeve/httpapi/exchange"
 	"github.com/reeve/reeve/httpapi/guard"
+	"github.com/reeve/reeve/httpapi/metrics"
 	"github.com/reeve/reeve/master"
 	"github.com/reeve/reeve/master/admit"
 	"github.com/reeve/reeve/master/leader"
@@ -48,6 +49,8 @@ func Mount(router *guard.Router, config Config) {
 		},
 		{Path: "/teardown", V0: true, Methods: post, Level: guard.Client, Handler: s.teardown, Urgent: true},
 		{Path: report.LingeringPath, Level: guard.Client, Handler: s.atLeader(repeatable, lingering)},
+		{Path: report.StatusPath, Level: guard.Client, Handler: s.atLeader(repeatable, s.status)},
+		metrics.Route(s.measure),
 		{Path: hangUpPath, Methods: post, Level: guard.Master, Handler: s.atLeader(repeatable, hangUp), Urgent: true},
 		{Path: link.Path, Level: guard.Agent, Handler: s.agentLink},
 		{Path: raftnode.RaftPath, Level: guard.Master, Handler: node.ServeRaft},

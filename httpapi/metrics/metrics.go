@@ -23,6 +23,11 @@ func (s *Scrape) Gauge(name, help string, value float64, labels prometheus.Label
 	s.add(prometheus.GaugeValue, name, help, value, labels)
 }
 
+// Flag adds a gauge that is 1 or 0.
+func (s *Scrape) Flag(name, help string, set bool) {
+	s.Gauge(name, help, map[bool]float64{true: 1}[set], nil)
+}
+
 // Counter adds a value that only rises.
 func (s *Scrape) Counter(name, help string, value float64, labels prometheus.Labels) {
 	s.add(prometheus.CounterValue, name, help, value, labels)

@@ -20,7 +20,7 @@ func Run(ctx context.Context, c *client.Client, out io.Writer, name, need string
 	if err != nil {
 		return err
 	}
-	why, err := client.JSON[report.Why](ctx, c, client.Request{Path: report.WhyPath, Query: url.Values{"framework_id": {framework.ID}, "need": {need}}})
+	why, err := client.JSON[report.Why](ctx, c, client.Request{Path: report.WhyPath, Query: url.Values{"framework": {framework.ID}, "need": {need}}})
 	if err != nil {
 		return err
 	}

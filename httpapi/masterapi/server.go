@@ -59,6 +59,7 @@ func Mount(router *guard.Router, config Config) {
 		router.Handle(route)
 	}
 	HandleLogs(router, s.Logs)
+	s.mountPeers()
 }
 
 func (s *server) agentLink(w http.ResponseWriter, r *http.Request) {

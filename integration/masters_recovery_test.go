@@ -28,7 +28,8 @@ func TestRecoveryFromOneMasterThatWasBehind(t *testing.T) {
 	survivor.Start()
 	lost.Start()
 	stale.Spawn()
-	stale.WaitLog("recovered or restored at " + survivor.Address)
+	assert.NotZero(t, stale.Wait())
+	assert.Contains(t, stale.Log(), "recovered or restored at "+survivor.Address)
 	stale.Wipe()
 	stale.Start()
 	waitVoters(t, c, c.Masters...)
@@ -89,6 +90,11 @@ func TestABadBackupIsRefusedAndChangesNothing(t *testing.T) {
 		result := c.CLI("restore", "--work-dir", master.WorkDir, path)
 		assert.NotZero(t, result.Code)
 		assert.Contains(t, result.Stderr, want)
+	}
+	if os.Geteuid() == 0 {
+		require.NoError(t, os.Chown(master.WorkDir, 65534, 65534))
+		assert.Contains(t, c.CLI("recover", "--work-dir", master.WorkDir).Stderr, "run this as that user")
+		require.NoError(t, os.Chown(master.WorkDir, 0, 0))
 	}
 	c.Start()
 	require.Len(t, c.State().Frameworks, 1)

@@ -6,6 +6,7 @@ package master
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"path/filepath"
 	"sync"
@@ -79,7 +80,10 @@ func Open(config Config) (*Master, error) {
 		return nil, err
 	}
 	m.node = node
-	go node.Lead(m.lead)
+	go func() {
+		node.Lead(m.lead)
+		m.stop(errors.New(node.Waiting()))
+	}()
 	go m.watchLeader()
 	return m, nil
 }

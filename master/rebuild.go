@@ -2,6 +2,9 @@ package master
 
 import (
 	"context"
+	"fmt"
+	"os"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -18,19 +21,26 @@ type Rebuilt struct {
 
 // Recover makes the stopped master of workDir the only member of its cluster, with all that it has stored.
 func Recover(workDir string) (Rebuilt, error) {
-	return rebuild(func(state raft.FSM, amend func() error) (raftnode.Rebuilt, error) {
+	return rebuild(workDir, func(state raft.FSM, amend func() error) (raftnode.Rebuilt, error) {
 		return raftnode.Recover(RaftDir(workDir), state, amend)
 	})
 }
 
 // Restore makes workDir that of the only master of the backup's cluster.
 func Restore(workDir, backupPath string) (Rebuilt, error) {
-	return rebuild(func(state raft.FSM, amend func() error) (raftnode.Rebuilt, error) {
+	return rebuild(workDir, func(state raft.FSM, amend func() error) (raftnode.Rebuilt, error) {
 		return raftnode.Restore(RaftDir(workDir), backupPath, state, amend)
 	})
 }
 
-func rebuild(load func(state raft.FSM, amend func() error) (raftnode.Rebuilt, error)) (Rebuilt, error) {
+func rebuild(workDir string, load func(state raft.FSM, amend func() error) (raftnode.Rebuilt, error)) (Rebuilt, error) {
+	for _, dir := range []string{workDir, RaftDir(workDir)} {
+		if info, err := os.Stat(dir); err == nil {
+			if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() {
+				return Rebuilt{}, fmt.Errorf("%s belongs to user %d, whose master could not read what this would write: run this as that user (sudo -u '#%d')", dir, owner, owner)
+			}
+		}
+	}
 	m := &Master{started: time.Now(), state: fsm.New()}
 	m.running, m.stop = context.WithCancelCause(context.Background())
 	defer m.stop(nil)

@@ -22,7 +22,8 @@ type tenure struct {
 }
 
 // Lead calls run for each term in which this node leads, one call at a time,
-// and returns when the node closes. Each call starts after a barrier, so the
+// and returns when the node closes, as it does by itself when a recovery has
+// superseded it (Waiting then says so). Each call starts after a barrier, so the
 // state machine has applied all that was committed or proposed before it; its
 // context ends with the leadership. If run returns earlier, it is called
 // afresh, with the same term, after a new barrier.
@@ -117,15 +118,19 @@ func (n *Node) refreshLeader() {
 
 // watchLeader checks on the leader whenever a peer's connection closes.
 func (n *Node) watchLeader() {
+	// A leader's several connections close together, and a second campaign would undo the first.
+	var mourned uint64
 	for {
 		select {
 		case <-n.closing.Done():
 			return
 		case <-n.streams.hungUp:
 		}
+		term := n.raft.CurrentTerm()
 		_, id := n.raft.LeaderWithID()
-		if address, _ := n.Leader(); address != "" && id != n.self.ID && n.hasExited(address) {
-			n.replaceDeadLeader(id)
+		if address, _ := n.Leader(); term > mourned && address != "" && id != n.self.ID && n.hasExited(address) {
+			mourned = term
+			n.replaceDeadLeader(id, term)
 		}
 	}
 }
@@ -147,11 +152,10 @@ func (n *Node) hasExited(address string) bool {
 // replaceDeadLeader starts an election without waiting for the heartbeat
 // timeout. The followers take turns in the order of their IDs, since the first
 // may be down too, or lack entries.
-func (n *Node) replaceDeadLeader(dead raft.ServerID) {
+func (n *Node) replaceDeadLeader(dead raft.ServerID, term uint64) {
 	voters := slices.DeleteFunc(n.servers(), func(s raft.Server) bool { return s.ID == dead || s.Suffrage != raft.Voter })
 	slices.SortFunc(voters, func(a, b raft.Server) int { return strings.Compare(string(a.ID), string(b.ID)) })
 	turn := slices.IndexFunc(voters, func(s raft.Server) bool { return s.ID == n.self.ID })
-	term := n.raft.CurrentTerm()
 	if turn < 0 || n.store.failing() || !pause(n.closing, time.Duration(turn)*campaignStagger) {
 		return
 	}

@@ -160,8 +160,8 @@ type change struct {
 	old    raft.ServerID
 }
 
-// planChange returns the leader's next change of membership. Servers are the
-// members at the addresses where they were last found, and stored as in the log.
+// planChange returns the leader's next change of membership. stored has the
+// members as the log has them, and servers at the addresses where they were last found.
 func planChange(self raft.ServerID, stored, servers []raft.Server, peers []string, seen survey, committed uint64) change {
 	for i, server := range servers {
 		taken := slices.ContainsFunc(stored, func(s raft.Server) bool { return s.Address == server.Address })
@@ -169,18 +169,22 @@ func planChange(self raft.ServerID, stored, servers []raft.Server, peers []strin
 			return change{kind: move, server: server}
 		}
 	}
+	known := slices.Clone(peers)
+	for _, server := range servers {
+		known = append(known, string(server.Address))
+	}
 	for _, server := range servers {
 		s := seen[string(server.Address)]
 		switch {
 		case server.ID == self:
-		case s.joinable(servers):
+		case s.joinable(servers) && s.namesAnotherOf(known):
 			return change{kind: replace, old: server.ID, server: raft.Server{ID: s.ID, Address: server.Address}}
 		case s.is(server.ID) && server.Suffrage != raft.Voter && slices.Contains(s.Members, s.ID) && s.LastIndex+promotionLag >= committed:
 			return change{kind: promote, server: server}
 		}
 	}
 	for _, address := range peers {
-		if s := seen[address]; s.joinable(servers) {
+		if s := seen[address]; s.joinable(servers) && s.namesAnotherOf(known) {
 			return change{kind: add, server: raft.Server{ID: s.ID, Address: raft.ServerAddress(address)}}
 		}
 	}
@@ -192,6 +196,12 @@ func planChange(self raft.ServerID, stored, servers []raft.Server, peers []strin
 func (s sighting) joinable(servers []raft.Server) bool {
 	_, member := serverWithID(servers, s.ID)
 	return s.err == nil && s.ID != "" && s.empty() && len(s.Peers) > 1 && !member
+}
+
+// namesAnotherOf tells a master that means to join this cluster from one of
+// another cluster that has been given a member's old address.
+func (s sighting) namesAnotherOf(known []string) bool {
+	return slices.ContainsFunc(s.Peers, func(peer string) bool { return peer != s.address && slices.Contains(known, peer) })
 }
 
 // admit makes at most one change of membership.

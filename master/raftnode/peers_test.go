@@ -2,12 +2,40 @@ package raftnode
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+func TestPlanChange(t *testing.T) {
+	peers := []string{"a:1", "b:1", "c:1"}
+	two := []raft.Server{{ID: "A", Address: "a:1"}, {ID: "B", Address: "b:1"}}
+	voter, learner := raft.Server{ID: "C", Address: "c:1"}, raft.Server{ID: "C", Address: "c:1", Suffrage: raft.Nonvoter}
+	newcomer := raft.Server{ID: "N", Address: "c:1"}
+	for name, test := range map[string]struct {
+		third []raft.Server
+		seen  status
+		want  change
+	}{
+		"well":                    {[]raft.Server{voter}, status{ID: "C", LastIndex: 1000}, change{}},
+		"wiped":                   {[]raft.Server{voter}, status{ID: "N", Peers: peers}, change{kind: replace, server: newcomer, old: "C"}},
+		"not yet sent anything":   {[]raft.Server{voter}, status{ID: "C", Peers: peers}, change{}},
+		"holds other state":       {[]raft.Server{voter}, status{ID: "N", Peers: peers, LastIndex: 1}, change{}},
+		"about to run alone":      {[]raft.Server{voter}, status{ID: "N"}, change{}},
+		"forming another cluster": {[]raft.Server{voter}, status{ID: "N", Peers: []string{"c:1", "x:1", "y:1"}}, change{}},
+		"listed and empty":        {nil, status{ID: "N", Peers: peers}, change{kind: add, server: newcomer}},
+		"removed and running":     {nil, status{ID: "C", Peers: peers, LastIndex: 900}, change{}},
+		"catching up":             {[]raft.Server{learner}, status{ID: "C", LastIndex: 500, Members: []raft.ServerID{"C"}}, change{}},
+		"caught up":               {[]raft.Server{learner}, status{ID: "C", LastIndex: 990, Members: []raft.ServerID{"C"}}, change{kind: promote, server: learner}},
+	} {
+		servers := slices.Concat(two, test.third)
+		seen := survey{"c:1": {status: test.seen, address: "c:1"}}
+		assert.Equal(t, test.want, planChange("A", servers, servers, peers, seen, 1000), name)
+	}
+}
 
 func TestAWipedMasterRejoinsUnderANewID(t *testing.T) {
 	t.Parallel()

@@ -150,3 +150,14 @@ func BenchmarkLeaderKilledToFirstWrite(b *testing.B) {
 		b.StartTimer()
 	}
 }
+
+func BenchmarkPipelinedCommit(b *testing.B) {
+	leader, data := startCluster(b, 3).leader(), bytes.Repeat([]byte("x"), 200*300)
+	var inFlight []raft.ApplyFuture
+	for b.Loop() {
+		if inFlight = append(inFlight, leader.Propose(data)); len(inFlight) == 4 {
+			require.NoError(b, inFlight[0].Error())
+			inFlight = inFlight[1:]
+		}
+	}
+}

@@ -19,6 +19,7 @@ type Cause string
 
 // The causes. From CauseInactive on, each agent counts under the first that applies to it.
 const (
+	CauseFinished     Cause = "finished"
 	CauseDisconnected Cause = "disconnected"
 	CausePaused       Cause = "paused"
 	CauseNoRoles      Cause = "no_roles"

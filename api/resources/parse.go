@@ -31,6 +31,11 @@ func Parse(flag string) (s Set, given map[string]bool, err error) {
 	if err != nil {
 		return Set{}, nil, err
 	}
+	return ParseValue(text)
+}
+
+// ParseValue is Parse for text from the network: it reads no file.
+func ParseValue(text string) (s Set, given map[string]bool, err error) {
 	parse := parseText
 	if strings.HasPrefix(text, "[") || strings.HasPrefix(text, "{") {
 		parse = parseJSON

@@ -58,6 +58,7 @@ func Mount(router *guard.Router, config Config) {
 	} {
 		router.Handle(route)
 	}
+	s.mountOperator()
 	HandleLogs(router, s.Logs)
 	s.mountPeers()
 }

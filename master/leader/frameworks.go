@@ -10,6 +10,7 @@ import (
 
 	"github.com/reeve/reeve/api/access"
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/mesos/masterpb"
 	"github.com/reeve/reeve/api/mesos/schedulerpb"
 	"github.com/reeve/reeve/fsm"
 	"github.com/reeve/reeve/fsm/fsmpb"
@@ -142,6 +143,7 @@ func (l *Leader) attach(f *framework, stream *Stream, wanted allocator.Framework
 		l.closeStream(stream, err.Error())
 		return
 	}
+	l.observeApp(masterpb.Event_FRAMEWORK_UPDATED, f.id)
 	l.log.Info("a framework subscribed", "framework", f.id, "name", wanted.Info.GetName())
 	l.enqueue(stream, item{event: &schedulerpb.Event{Type: schedulerpb.Event_SUBSCRIBED.Enum(), Subscribed: &schedulerpb.Event_Subscribed{
 		FrameworkId: &mesos.FrameworkID{Value: &f.id}, HeartbeatIntervalSeconds: new(HeartbeatInterval.Seconds()), MasterInfo: l.config.Self,
@@ -166,6 +168,7 @@ func (l *Leader) closeStream(stream *Stream, message string) {
 		l.allocator.Resume(f.id)
 		l.allocator.Disconnect(f.id)
 		l.expect(f, ReturnTime)
+		l.observeApp(masterpb.Event_FRAMEWORK_UPDATED, f.id)
 	}
 	stream.end(message)
 	l.effects.Wake = append(l.effects.Wake, stream)

@@ -69,6 +69,7 @@ type Leader struct {
 	timers    timers
 	proposals proposals
 	effects   Effects
+	watching  watching
 	// busy says that Advance has work now.
 	busy bool
 
@@ -121,6 +122,7 @@ func (l *Leader) At(now Now) {
 
 // TakeEffects returns the effects since the last call. They are valid until the next input.
 func (l *Leader) TakeEffects() Effects {
+	l.flushObservations()
 	e := l.effects
 	l.effects = Effects{}
 	return e

@@ -13,6 +13,7 @@ import (
 // react brings the soft state into line with an entry, and tells those whom it concerns.
 func (l *Leader) react(changes *fsm.Changes) {
 	for i := range changes.Events {
+		l.observe(&changes.Events[i])
 		l.reactTo(&changes.Events[i])
 	}
 	slices.Sort(changes.Nodes)

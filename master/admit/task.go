@@ -25,6 +25,9 @@ const (
 
 // pack checks a task or a group with its executor, and fills in launch.
 func (l launcher) pack(launch *fsmpb.Launch, tasks []*mesos.TaskInfo, executor *mesos.ExecutorInfo) error {
+	if len(tasks) == 0 {
+		return errors.New("The task group has no tasks")
+	}
 	var all resources.Set
 	size := 0
 	for _, task := range tasks {

@@ -190,18 +190,26 @@ func (f *firewall) queueElements(a Allocation, change func(*nftables.Set, []nfta
 	if host := a.Service.Addr().Unmap(); host.Is4() && !host.IsUnspecified() {
 		errs = append(errs, change(f.services(), []nftables.SetElement{{Key: concat(ip, portBytes(a.Service.Port())), Val: host.AsSlice()}}))
 	}
-	var ports []nftables.SetElement
-	for _, port := range a.Ports {
+	if len(a.Ports) > 0 { // deleting no elements would flush the map
+		errs = append(errs, change(f.ports(), portElements(address, a.Ports)))
+	}
+	return errors.Join(errs...)
+}
+
+func portElements(address netip.Addr, ports []PortMap) []nftables.SetElement {
+	elements := make([]nftables.SetElement, len(ports))
+	for i, port := range ports {
 		protocol := []byte{unix.IPPROTO_TCP}
 		if port.UDP {
 			protocol[0] = unix.IPPROTO_UDP
 		}
-		ports = append(ports, nftables.SetElement{Key: concat(protocol, portBytes(port.Host)), Val: concat(ip, portBytes(port.Container))})
+		elements[i] = nftables.SetElement{Key: concat(protocol, portBytes(port.Host)), Val: concat(address.AsSlice(), portBytes(port.Container))}
 	}
-	if len(ports) > 0 { // deleting no elements would flush the map
-		errs = append(errs, change(f.ports(), ports))
-	}
-	return errors.Join(errs...)
+	return elements
+}
+
+func (f *firewall) unmap(address netip.Addr, ports []PortMap) error {
+	return f.commit(func() error { return f.conn.SetDeleteElements(f.ports(), portElements(address, ports)) })
 }
 
 func (f *firewall) add(a Allocation, firstOfGroup bool) error {

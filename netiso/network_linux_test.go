@@ -223,6 +223,30 @@ func TestAUDPFlowFollowsItsHostPort(t *testing.T) {
 	}
 }
 
+func TestAnUnmappedPortPassesToAnotherContainer(t *testing.T) {
+	if !netnstest.Inside(t) {
+		return
+	}
+	config := configFor(t)
+	n := open(t, config)
+	old := attach(t, n, "old", "g", netiso.PortMap{Host: 31000, Container: 80}, netiso.PortMap{Host: 31001, Container: 80})
+	netnstest.Serve(t, old.Namespace, ":80", "old")
+	for range 2 {
+		left, err := n.Unmap(old, []uint16{31000})
+		require.NoError(t, err)
+		assert.Equal(t, old.Ports[1:], left.Ports)
+	}
+	netnstest.Unreachable(t, "", "127.0.0.1:31000")
+	next := attach(t, n, "next", "g", netiso.PortMap{Host: 31000, Container: 80})
+	netnstest.Serve(t, next.Namespace, ":80", "next")
+
+	// The change was never stored, so both allocations claim the port.
+	n = open(t, config, next, old)
+	assert.Equal(t, "old", netnstest.Greeting(t, "", "127.0.0.1:31001"))
+	require.NoError(t, n.Release(old))
+	assert.Equal(t, "next", netnstest.Greeting(t, "", "127.0.0.1:31000"))
+}
+
 func TestAFullPoolRefusesAndAFreedAddressAnswers(t *testing.T) {
 	if !netnstest.Inside(t) {
 		return

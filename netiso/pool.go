@@ -12,7 +12,7 @@ const maxContainers = 1023
 type pool struct {
 	subnet netip.Prefix
 	held   map[netip.Addr]Allocation
-	ports  map[hostPort]string
+	ports  map[hostPort]netip.Addr
 	groups map[string]int
 	last   netip.Addr
 	serial uint64
@@ -22,7 +22,7 @@ func newPool(subnet netip.Prefix) *pool {
 	return &pool{
 		subnet: subnet,
 		held:   map[netip.Addr]Allocation{},
-		ports:  map[hostPort]string{},
+		ports:  map[hostPort]netip.Addr{},
 		groups: map[string]int{},
 		last:   gatewayOf(subnet),
 	}
@@ -36,7 +36,7 @@ func (p *pool) take(request Request) (Allocation, error) {
 	seen := make(map[hostPort]bool, len(request.Ports))
 	for _, port := range request.Ports {
 		if holder, taken := p.ports[port.hostPort()]; taken {
-			return Allocation{}, fmt.Errorf("host port %d is already mapped to container %s", port.Host, holder)
+			return Allocation{}, fmt.Errorf("host port %d is already mapped to container %s", port.Host, p.held[holder].Name)
 		}
 		if seen[port.hostPort()] {
 			return Allocation{}, fmt.Errorf("host port %d is mapped twice", port.Host)
@@ -62,30 +62,39 @@ func (p *pool) take(request Request) (Allocation, error) {
 	return a, nil
 }
 
-// add books a, in place of any allocation that has its address or one of its host ports.
+// add books a, in place of any allocation that has its address. It takes its host ports from those that have them.
 func (p *pool) add(a Allocation) {
 	if old, taken := p.held[a.Address.Addr()]; taken {
 		p.remove(old)
 	}
 	for _, port := range a.Ports {
 		if holder, taken := p.ports[port.hostPort()]; taken {
-			p.removeNamed(holder)
+			p.unmap(holder, func(m PortMap) bool { return m.hostPort() == port.hostPort() })
 		}
 	}
 	for _, port := range a.Ports {
-		p.ports[port.hostPort()] = a.Name
+		p.ports[port.hostPort()] = a.Address.Addr()
 	}
 	p.held[a.Address.Addr()] = a
 	p.groups[a.Group]++
 	p.serial = max(p.serial, a.Serial)
 }
 
-func (p *pool) removeNamed(name string) {
-	for _, a := range p.held {
-		if a.Name == name {
-			p.remove(a)
+// unmap frees, and returns, those of an address's mappings that match.
+func (p *pool) unmap(address netip.Addr, match func(PortMap) bool) (freed []PortMap) {
+	a := p.held[address]
+	var kept []PortMap
+	for _, port := range a.Ports {
+		if match(port) {
+			freed = append(freed, port)
+			delete(p.ports, port.hostPort())
+		} else {
+			kept = append(kept, port)
 		}
 	}
+	a.Ports = kept
+	p.held[address] = a
+	return freed
 }
 
 func (p *pool) remove(a Allocation) {

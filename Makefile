@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build dev demo test race soak lint generate clean
+.PHONY: build dev demo test race soak test-cgroup2 lint generate clean
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -16,6 +16,9 @@ test:
 
 soak: ## The long forms of the tests
 	go test -trimpath -timeout 2h -tags soak ./integration/...
+
+test-cgroup2: ## The containment and limit tests on a pure cgroup v2 kernel, under QEMU
+	scripts/test-cgroup2.sh
 
 lint:
 	golangci-lint run

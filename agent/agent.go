@@ -63,6 +63,8 @@ type Agent struct {
 
 	holdingsMu sync.Mutex
 	holdings   map[link.UnitKey]holding
+	// portsMu orders the changes to port mappings.
+	portsMu sync.Mutex
 }
 
 // errStopped is the answer to calls that the agent's end cut short.

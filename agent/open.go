@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -238,7 +237,6 @@ func (a *Agent) takeUpContainers() error {
 	}
 
 	held := map[link.UnitKey]bool{}
-	var networks []netiso.Allocation
 	for _, unit := range a.core.Held() {
 		held[unit.Key] = true
 		if !unit.Ended && unit.Kind != core.CustomTask {
@@ -247,17 +245,9 @@ func (a *Agent) takeUpContainers() error {
 		if unit.Running && !kept[unit.Key] {
 			go a.watchUnkept(unit.Spec)
 		}
-		if unit.Network != nil {
-			var network netiso.Allocation
-			if err := json.Unmarshal(unit.Network, &network); err != nil {
-				return a.explainJournal(fmt.Errorf("%w: %w", journal.ErrDamaged, err))
-			}
-			networks = append(networks, network)
-			a.hold(unit.Key, func(h *holding) { h.network = &network })
-		}
 	}
-	if err := a.bridge.Restore(networks); err != nil {
-		a.log.Warn("cannot restore the bridge network; will try again", "error", err)
+	if err := a.restoreNetworks(a.core.Held()); err != nil {
+		return a.explainJournal(fmt.Errorf("%w: %w", journal.ErrDamaged, err))
 	}
 
 	for key := range kept {

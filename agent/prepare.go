@@ -5,10 +5,6 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"os"
-	"slices"
 	"syscall"
 
 	"github.com/reeve/reeve/agent/cgroups"
@@ -31,6 +27,8 @@ type holding struct {
 	// size and network are a container's.
 	size    *core.Size
 	network *netiso.Allocation
+	// portUsers is a container's too, and is guarded by Agent.portsMu.
+	portUsers portUsers
 }
 
 // holding returns a copy, which is empty for an unknown unit.
@@ -130,6 +128,9 @@ func (a *Agent) makePlace(e core.Prepare) (*keeper.User, error) {
 	if err != nil && spec.Kind != core.DefaultExecutor {
 		return nil, err
 	}
+	if err := a.takePorts(spec); err != nil {
+		return nil, err
+	}
 	if spec.Kind == core.CustomTask {
 		return account, nil
 	}
@@ -137,7 +138,7 @@ func (a *Agent) makePlace(e core.Prepare) (*keeper.User, error) {
 	if _, err := a.sandboxes.Create(sandboxOf(spec), uid, gid); err != nil || e.Size == nil {
 		return account, err
 	}
-	if err := a.attachNetwork(spec, e.Size); err != nil {
+	if err := a.attachNetwork(spec); err != nil {
 		return nil, err
 	}
 	return account, a.applySize(spec, e.Size, a.cgroups.Create)
@@ -166,12 +167,13 @@ func (a *Agent) applySize(spec *core.Spec, size *core.Size, setLimits func(link.
 	err := setLimits(spec.Key, caps)
 	paths := a.sandboxes.Paths(sandboxOf(spec))
 	a.watcher.Watch(spec.Key, limits.Allowance{
-		MemoryBytes: caps.MemoryBytes,
-		DiskBytes:   size.DiskBytes,
-		Sandbox:     paths.Dir,
-		Exclude:     []string{paths.Stdout, paths.Stderr},
-		Ports:       protoRanges(size.Ports),
-		OwnNetwork:  a.holding(spec.Key).network != nil,
+		MemoryBytes:      caps.MemoryBytes,
+		DiskBytes:        size.DiskBytes,
+		Sandbox:          paths.Dir,
+		Exclude:          []string{paths.Stdout, paths.Stderr},
+		Ports:            protoRanges(size.Ports),
+		HasTaskSandboxes: spec.Kind == core.DefaultExecutor,
+		OwnNetwork:       a.holding(spec.Key).network != nil,
 	})
 	return err
 }
@@ -182,43 +184,4 @@ func protoRanges(ranges []resources.Range) []*mesos.Value_Range {
 		messages = append(messages, &mesos.Value_Range{Begin: &r.Begin, End: &r.End})
 	}
 	return messages
-}
-
-// attachNetwork gives a container that names the bridge network its own namespace.
-func (a *Agent) attachNetwork(spec *core.Spec, size *core.Size) error {
-	networks := spec.ContainerInfo().GetNetworkInfos()
-	at := slices.IndexFunc(networks, func(n *mesos.NetworkInfo) bool { return n.GetName() != "" })
-	if at < 0 {
-		return nil
-	}
-	if name := networks[at].GetName(); name != netiso.NetworkName {
-		return fmt.Errorf("there is no network %q: name %q, or none for the host's", name, netiso.NetworkName)
-	}
-	if os.Geteuid() != 0 {
-		return errors.New("the bridge network needs an agent that runs as root")
-	}
-	if held := a.holding(spec.Key).network; held != nil {
-		return a.bridge.Attach(*held)
-	}
-	request := netiso.Request{Name: spec.Key.String(), Group: spec.App}
-	if spec.Kind == core.CustomExecutor {
-		request.Service = a.config.Listening
-	}
-	for _, mapping := range networks[at].GetPortMappings() {
-		port := uint64(mapping.GetHostPort())
-		if !slices.ContainsFunc(size.Ports, func(r resources.Range) bool { return r.Begin <= port && port <= r.End }) {
-			return fmt.Errorf("host port %d is mapped, but is not among the container's 'ports' resources: take it from an offer", port)
-		}
-		portMap, err := netiso.NewPortMap(mapping.GetHostPort(), mapping.GetContainerPort(), mapping.GetProtocol())
-		if err != nil {
-			return err
-		}
-		request.Ports = append(request.Ports, portMap)
-	}
-	allocation, err := a.bridge.Allocate(request)
-	if err != nil {
-		return err
-	}
-	a.hold(spec.Key, func(h *holding) { h.network = &allocation })
-	return a.bridge.Attach(allocation)
 }

@@ -64,7 +64,7 @@ func (a *Agent) sweep(e core.Sweep) {
 func (a *Agent) release(e core.Release) {
 	spec := e.Spec
 	a.unlinkVolumes(spec)
-	var err error
+	err := a.giveUpPorts(spec)
 	if spec.Kind.IsRoot() {
 		a.watcher.Forget(spec.Key)
 		err = a.cgroups.Destroy(a.ctx, spec.Key)
@@ -72,7 +72,7 @@ func (a *Agent) release(e core.Release) {
 			err = errors.Join(err, a.bridge.Release(*network))
 		}
 	} else if spec.Kind == core.GroupTask {
-		err = a.cgroups.DestroyLeaf(a.ctx, leafOf(spec))
+		err = errors.Join(err, a.cgroups.DestroyLeaf(a.ctx, leafOf(spec)))
 	}
 	if spec.Kind.HasProcess() {
 		a.keeper.Forget(spec.Key)

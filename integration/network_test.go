@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -138,6 +139,41 @@ func TestATaskGroupSharesOneNetwork(t *testing.T) {
 	netnstest.Unreachable(t, "", "127.0.0.1:8080")
 }
 
+func TestAPortIsMappedOnlyWhileATaskOfTheGroupHoldsIt(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	c := harness.Start(t, harness.Options{Agents: 1})
+	f, agent, gate := c.Framework(), c.Agents[0], filepath.Join(c.Dir, "gate")
+	port := agent.FirstPort()
+	mapped := fmt.Sprint("127.0.0.1:", port)
+	holder := onBridge(harness.Task("holder", fmt.Sprintf("until [ -e %s ]; do sleep 0.05; done", gate)), port)
+	container := holder.Container
+	holder.Container = nil
+	isolated := func(e *mesos.ExecutorInfo) { e.Container = container }
+	f.LaunchGroup("pod", []*mesos.TaskInfo{greeter("pod"), holder}, isolated)
+	waitGreeting(t, "", mapped, "pod")
+
+	require.NoError(t, os.WriteFile(gate, nil, 0o644))
+	f.WaitState("holder", mesos.TaskState_TASK_FINISHED)
+	netnstest.Unreachable(t, "", mapped)
+	agent.Restart()
+	netnstest.Unreachable(t, "", mapped)
+
+	f.Run(onBridge(greeter("next"), port))
+	waitGreeting(t, "", mapped, "next")
+	f.Kill("next")
+	f.WaitEnd("next")
+
+	again := harness.Task("again", "exec sleep 600")
+	again.Resources = holder.Resources
+	f.LaunchGroup("pod", []*mesos.TaskInfo{again}, isolated)
+	f.WaitState("again", mesos.TaskState_TASK_RUNNING)
+	waitGreeting(t, "", mapped, "pod")
+	agent.Restart()
+	waitGreeting(t, "", mapped, "pod")
+}
+
 func TestNetworksThatCannotBeGivenFailTheTask(t *testing.T) {
 	if !inOwnNetwork(t) {
 		return
@@ -163,6 +199,42 @@ func TestNetworksThatCannotBeGivenFailTheTask(t *testing.T) {
 	f.WaitEnd("first")
 	f.Run(onBridge(harness.Task("next", marker.Sleep())))
 	assert.Equal(t, "10.9.0.2", bridgeAddress(t, f, "next"))
+}
+
+func TestManyIsolatedTasksStartWhileOthersAreRemoved(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	before := netnstest.Kernel(t)
+	c := harness.Start(t, harness.Options{Agents: 1, Resources: "cpus:8;mem:4096;disk:100"})
+	f, marker := c.Framework(), harness.NewMarker(t)
+	var tasks []*mesos.TaskInfo
+	for i := range 30 {
+		tasks = append(tasks, onBridge(harness.Task(fmt.Sprint("brief", i), "true")), onBridge(harness.Task(fmt.Sprint("lasting", i), marker.Sleep())))
+	}
+	f.Launch(tasks...)
+	addresses := map[string]bool{}
+	for i := range 30 {
+		addresses[bridgeAddress(t, f, fmt.Sprint("lasting", i))] = true
+		f.WaitState(fmt.Sprint("brief", i), mesos.TaskState_TASK_FINISHED)
+	}
+	assert.Len(t, addresses, 30)
+	f.Teardown("wait=true")
+	assert.Equal(t, before, netnstest.Kernel(t))
+}
+
+func TestRunJoinsTheBridgeAndMapsAPort(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	before := netnstest.Kernel(t)
+	c := harness.Start(t, harness.Options{Agents: 1})
+	port := c.Agents[0].FirstPort() + 3
+	run := c.StartCLI("run", "--network", "bridge", "--port", fmt.Sprint(port, ":8080"), "--command", greeter("hello").Command.GetValue())
+	waitGreeting(t, "", fmt.Sprint("127.0.0.1:", port), "hello")
+	run.Signal(os.Interrupt)
+	run.Wait()
+	waitKernelIs(t, before)
 }
 
 func TestIsolatedTasksThatEndWhileTheAgentIsDownLeaveNothing(t *testing.T) {

@@ -190,10 +190,14 @@ func (f *firewall) queueElements(a Allocation, change func(*nftables.Set, []nfta
 	if host := a.Service.Addr().Unmap(); host.Is4() && !host.IsUnspecified() {
 		errs = append(errs, change(f.services(), []nftables.SetElement{{Key: concat(ip, portBytes(a.Service.Port())), Val: host.AsSlice()}}))
 	}
-	if len(a.Ports) > 0 { // deleting no elements would flush the map
-		errs = append(errs, change(f.ports(), portElements(address, a.Ports)))
+	return errors.Join(append(errs, f.queuePorts(address, a.Ports, change))...)
+}
+
+func (f *firewall) queuePorts(address netip.Addr, ports []PortMap, change func(*nftables.Set, []nftables.SetElement) error) error {
+	if len(ports) == 0 { // deleting no elements would flush the map
+		return nil
 	}
-	return errors.Join(errs...)
+	return change(f.ports(), portElements(address, ports))
 }
 
 func portElements(address netip.Addr, ports []PortMap) []nftables.SetElement {
@@ -208,8 +212,10 @@ func portElements(address netip.Addr, ports []PortMap) []nftables.SetElement {
 	return elements
 }
 
-func (f *firewall) unmap(address netip.Addr, ports []PortMap) error {
-	return f.commit(func() error { return f.conn.SetDeleteElements(f.ports(), portElements(address, ports)) })
+func (f *firewall) remap(address netip.Addr, freed, added []PortMap) error {
+	return f.commit(func() error {
+		return errors.Join(f.queuePorts(address, freed, f.conn.SetDeleteElements), f.queuePorts(address, added, f.conn.SetAddElements))
+	})
 }
 
 func (f *firewall) add(a Allocation, firstOfGroup bool) error {

@@ -128,20 +128,22 @@ func (n *Network) Attach(a Allocation) error {
 	return forgetFlows(netip.Addr{}, a.Ports)
 }
 
-// Unmap takes host ports from a container that lives on, and returns what to store in place of a. It may be repeated.
-func (n *Network) Unmap(a Allocation, hostPorts []uint16) (Allocation, error) {
+// Remap makes ports the mappings of a container that lives on. It may be repeated.
+func (n *Network) Remap(a Allocation, ports []PortMap) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.pool == nil || !n.pool.holds(a) {
-		return a, nil
+		return nil
 	}
 	address := a.Address.Addr()
-	freed := n.pool.unmap(address, func(port PortMap) bool { return slices.Contains(hostPorts, port.Host) })
-	var err error
-	if len(freed) > 0 && n.firewall.unmap(address, freed) != nil {
+	freed, added, err := n.pool.remap(address, ports)
+	if len(freed)+len(added) == 0 {
+		return err
+	}
+	if n.firewall.remap(address, freed, added) != nil {
 		err = n.firewall.rebuild(n.pool, n.bridge.resolver)
 	}
-	return n.pool.held[address], errors.Join(err, forgetFlows(netip.Addr{}, freed))
+	return errors.Join(err, forgetFlows(netip.Addr{}, slices.Concat(freed, added)))
 }
 
 // Release removes the container's namespace, link and rules, and frees its address. It may be repeated.
@@ -164,7 +166,7 @@ func (n *Network) Release(a Allocation) error {
 	if n.pool == nil || !n.pool.holds(a) {
 		return nil
 	}
-	a = n.pool.held[a.Address.Addr()] // the caller's copy may predate an Unmap
+	a = n.pool.held[a.Address.Addr()] // the caller's copy may predate a Remap
 	n.pool.remove(a)
 	if len(n.pool.held) == 0 {
 		n.pool = nil

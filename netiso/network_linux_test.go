@@ -232,13 +232,12 @@ func TestAnUnmappedPortPassesToAnotherContainer(t *testing.T) {
 	old := attach(t, n, "old", "g", netiso.PortMap{Host: 31000, Container: 80}, netiso.PortMap{Host: 31001, Container: 80})
 	netnstest.Serve(t, old.Namespace, ":80", "old")
 	for range 2 {
-		left, err := n.Unmap(old, []uint16{31000})
-		require.NoError(t, err)
-		assert.Equal(t, old.Ports[1:], left.Ports)
+		require.NoError(t, n.Remap(old, old.Ports[1:]))
 	}
 	netnstest.Unreachable(t, "", "127.0.0.1:31000")
 	next := attach(t, n, "next", "g", netiso.PortMap{Host: 31000, Container: 80})
 	netnstest.Serve(t, next.Namespace, ":80", "next")
+	require.ErrorContains(t, n.Remap(old, old.Ports), "already mapped to container next")
 
 	// The change was never stored, so both allocations claim the port.
 	n = open(t, config, next, old)

@@ -3,6 +3,7 @@ package netiso
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
 // maxContainers is the number of ports that a Linux bridge can have.
@@ -36,7 +37,7 @@ func (p *pool) take(request Request) (Allocation, error) {
 	seen := make(map[hostPort]bool, len(request.Ports))
 	for _, port := range request.Ports {
 		if holder, taken := p.ports[port.hostPort()]; taken {
-			return Allocation{}, fmt.Errorf("host port %d is already mapped to container %s", port.Host, p.held[holder].Name)
+			return Allocation{}, p.errMapped(port, holder)
 		}
 		if seen[port.hostPort()] {
 			return Allocation{}, fmt.Errorf("host port %d is mapped twice", port.Host)
@@ -95,6 +96,26 @@ func (p *pool) unmap(address netip.Addr, match func(PortMap) bool) (freed []Port
 	a.Ports = kept
 	p.held[address] = a
 	return freed
+}
+
+// remap changes nothing if another container has one of the ports.
+func (p *pool) remap(address netip.Addr, ports []PortMap) (freed, added []PortMap, err error) {
+	for _, port := range ports {
+		if holder, taken := p.ports[port.hostPort()]; !taken {
+			added = append(added, port)
+		} else if holder != address {
+			return nil, nil, p.errMapped(port, holder)
+		}
+	}
+	freed = p.unmap(address, func(port PortMap) bool { return !slices.Contains(ports, port) })
+	a := p.held[address]
+	a.Ports = append(a.Ports, added...)
+	p.add(a)
+	return freed, added, nil
+}
+
+func (p *pool) errMapped(port PortMap, holder netip.Addr) error {
+	return fmt.Errorf("host port %d is already mapped to container %s", port.Host, p.held[holder].Name)
 }
 
 func (p *pool) remove(a Allocation) {

@@ -32,7 +32,7 @@ type Change struct {
 
 // Journal is safe for concurrent use.
 type Journal struct {
-	db *bbolt.DB
+	db   *bbolt.DB
 	file fs.FileInfo
 }
 

@@ -156,7 +156,7 @@ func (d *diskDetector) measure(c *container, since time.Time, proceed func(*meas
 
 func (w *Watcher) measureSandbox(c *container, since time.Time, proceed func(*measurement) bool) *measurement {
 	pids, _ := w.config.Tree.ListPids(c.key, since) // without them, only deleted files are missed
-	return c.sandbox.measure(pids, proceed)
+	return c.measure(pids, proceed)
 }
 
 // checkDisk measures at full speed, until the answer is known.

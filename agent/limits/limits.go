@@ -35,7 +35,9 @@ type Allowance struct {
 	Sandbox   string
 	// Exclude has the absolute paths of files and directories that do not count: output and volumes.
 	Exclude []string
-	Ports   []*mesos.Value_Range
+	// HasTaskSandboxes also excludes tasks/*/stdout and tasks/*/stderr.
+	HasTaskSandboxes bool
+	Ports            []*mesos.Value_Range
 	// OwnNetwork means that the container cannot take the host's ports.
 	OwnNetwork bool
 }
@@ -65,15 +67,18 @@ type Watcher struct {
 type container struct {
 	key link.UnitKey
 	Allowance
-	*verdict
-	sandbox *sandbox
+	*history
 
 	memoryChecked bool
 	disk          diskState
 }
 
-// verdict is the first limitation that was found. It is guarded by Watcher.mu.
-type verdict struct{ limitation *Limitation }
+// history is what outlasts a change of allowance.
+type history struct {
+	// limitation is the first that was found. It is guarded by Watcher.mu.
+	limitation *Limitation
+	excluded   exclusions
+}
 
 // New returns a Watcher, which detects nothing by itself until Run is called.
 func New(config Config) *Watcher {
@@ -110,14 +115,15 @@ func (w *Watcher) Run(ctx context.Context) {
 
 // Watch starts to watch a container, or changes its allowance.
 func (w *Watcher) Watch(key link.UnitKey, allowance Allowance) {
-	c := &container{key: key, Allowance: allowance, verdict: &verdict{}, sandbox: newSandbox(allowance.Sandbox, allowance.Exclude)}
+	c := &container{key: key, Allowance: allowance, history: &history{excluded: exclusions{ids: map[string]fileID{}}}}
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	if old := w.containers[key]; old != nil {
-		c.verdict = old.verdict
+		c.history = old.history
 	}
 	w.containers[key] = c
 	w.changes++
+	w.mu.Unlock()
+	c.excluded.note(allowance.Exclude...)
 }
 
 // Forget stops watching a container.
@@ -156,7 +162,7 @@ func (w *Watcher) lookUp(key link.UnitKey) (*container, *Limitation) {
 
 // settle returns the container's first limitation, so that all its tasks get the same.
 func (w *Watcher) settle(c *container, found *Limitation) (first *Limitation, isNew bool) {
-	if c.verdict == nil {
+	if c.history == nil {
 		return found, false
 	}
 	w.mu.Lock()

@@ -4,7 +4,6 @@ package limits
 
 import (
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -25,34 +24,46 @@ const (
 
 type fileID struct{ device, inode uint64 }
 
-// sandbox is a directory that can be measured.
-type sandbox struct {
-	dir string
-
-	mu sync.Mutex
-	// Excluded files are known by inode, so that they stay excluded under another
-	// name, and nothing that takes their place is. Unseen paths did not exist yet.
-	excluded []fileID
-	unseen   []string
+// exclusions has what each excluded path first named. So a file stays excluded
+// under another name, and nothing that takes its place is.
+type exclusions struct {
+	mu  sync.Mutex
+	ids map[string]fileID
 }
 
-func newSandbox(dir string, exclude []string) *sandbox {
-	s := &sandbox{dir: dir, unseen: slices.Clone(exclude)}
-	s.exclusions()
-	return s
-}
-
-func (s *sandbox) exclusions() []fileID {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.unseen = slices.DeleteFunc(s.unseen, func(path string) bool {
-		stat, ok := statAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW)
-		if ok {
-			s.excluded = append(s.excluded, idOf(&stat))
+// note looks up the paths that did not exist before.
+func (e *exclusions) note(paths ...string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, path := range paths {
+		if _, known := e.ids[path]; known {
+			continue
 		}
-		return ok
-	})
-	return slices.Clip(s.excluded)
+		if stat, ok := statAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW); ok {
+			e.ids[path] = idOf(&stat)
+		}
+	}
+}
+
+// noteTaskOutputs covers the tasks of a group, whose sandboxes lie within their executor's.
+func (e *exclusions) noteTaskOutputs(dir string) {
+	tasks, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return
+	}
+	defer tasks.Close()
+	names, _ := tasks.Readdirnames(0)
+	for _, name := range names {
+		e.note(dir+"/"+name+"/stdout", dir+"/"+name+"/stderr")
+	}
+}
+
+func (e *exclusions) addTo(set map[fileID]bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, id := range e.ids {
+		set[id] = true
+	}
 }
 
 // measurement adds up allocated blocks, as du does.
@@ -71,17 +82,19 @@ type measurement struct {
 
 // measure counts the sandbox's files that the processes have open, deleted
 // or not, and then all others for as long as proceed agrees.
-func (s *sandbox) measure(pids []int, proceed func(*measurement) bool) *measurement {
+func (c *container) measure(pids []int, proceed func(*measurement) bool) *measurement {
 	m := &measurement{proceed: proceed, seen: map[fileID]bool{}}
-	root, err := unix.Open(s.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	root, err := unix.Open(c.Sandbox, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return m
 	}
 	var filesystem unix.Statfs_t
 	m.preallocates = unix.Fstatfs(root, &filesystem) == nil && filesystem.Type == unix.XFS_SUPER_MAGIC
-	for _, id := range s.exclusions() {
-		m.seen[id] = true
+	c.excluded.note(c.Exclude...)
+	if c.HasTaskSandboxes {
+		c.excluded.noteTaskOutputs(c.Sandbox + "/tasks")
 	}
+	c.excluded.addTo(m.seen)
 	if len(pids) > 0 {
 		m.addOpenFiles(root, pids)
 	}

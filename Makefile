@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build dev demo test race soak test-cgroup2 lint generate clean
+.PHONY: build dev demo test race soak test-cgroup2 dist cluster test-systemd test-vagrant shellcheck lint generate clean
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -19,6 +19,23 @@ soak: ## The long forms of the tests
 
 test-cgroup2: ## The containment and limit tests on a pure cgroup v2 kernel, under QEMU
 	scripts/test-cgroup2.sh
+
+dist: ## Tarballs and .deb files in dist/; TARGETS="linux/arm64 darwin/arm64" picks among them
+	scripts/dist.sh
+
+cluster: ## The Vagrant cluster and its drills on network namespaces; needs root
+	DIST=bin/dist TARGETS=linux/$$(go env GOARCH) scripts/dist.sh
+	DIST=bin/dist scripts/cluster.sh
+
+test-systemd: ## The .deb and its units under a real systemd, in QEMU
+	DIST=bin/dist TARGETS=linux/amd64 scripts/dist.sh
+	DIST=bin/dist scripts/test-systemd.sh
+
+test-vagrant: ## Validates the Vagrantfile, and starts no machine
+	vagrant validate --ignore-provider
+
+shellcheck:
+	shellcheck --external-sources scripts/*.sh scripts/cluster/*.sh packaging/deb/*
 
 lint:
 	golangci-lint run

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -119,13 +121,15 @@ func TestRunRidesOutChangesOfLeader(t *testing.T) {
 	}
 	c.Leader().Kill()
 	require.NoError(t, os.WriteFile(gate, nil, 0o644))
-	require.Equal(t, harness.Result{Stdout: "before\nafter\n", Code: 3}, single.Wait())
+	result := single.Wait()
+	require.Equal(t, "before\nafter\n", result.Stdout)
+	require.Equal(t, 3, result.Code)
 
 	var indices []string
 	for i := range 60 {
 		indices = append(indices, strconv.Itoa(i))
 	}
-	result := many.Wait()
+	result = many.Wait()
 	require.Zero(t, result.Code)
 	require.ElementsMatch(t, indices, strings.Fields(result.Stdout))
 	require.ElementsMatch(t, indices, strings.Fields(harness.WaitFile(t, starts)))
@@ -142,6 +146,10 @@ func TestRunSaysWhyItWaits(t *testing.T) {
 
 	second := c.StartCLI("run", "--cpus", "1", "--", "echo", "second")
 	second.Stderr.WaitFor("tasks are using too much")
+
+	c.Masters[0].Kill()
+	first.Stderr.WaitFor("waiting for a master")
+	c.Masters[0].Start()
 	require.NoError(t, os.WriteFile(gate, nil, 0o644))
 	require.Equal(t, "second\n", second.Wait().Stdout)
 }
@@ -158,6 +166,26 @@ func TestRunManyCopies(t *testing.T) {
 		want = append(want, fmt.Sprintf("[shard-%d] done", i))
 	}
 	require.ElementsMatch(t, want, strings.Split(strings.TrimSuffix(result.Stdout, "\n"), "\n"))
+}
+
+func TestRunShowsProgressOnATerminalOnly(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Agents: 1})
+	require.Equal(t, harness.Result{}, c.CLI("run", "--count", "3", "--", "true"))
+
+	screen, terminal, err := pty.Open()
+	require.NoError(t, err)
+	defer screen.Close()
+	defer terminal.Close()
+	gate := filepath.Join(c.Dir, "gate")
+	cmd := c.Reeve("run", "--count", "3", "--", "sh", "-c", "[ $REEVE_TASK_INDEX = 0 ] || "+untilFileExists(gate))
+	cmd.Stderr = terminal
+	run := harness.StartCommand(t, cmd)
+	go func() { _, _ = io.Copy(run.Stderr, screen) }()
+	run.Stderr.WaitFor("2 running, 0 failed")
+	run.Stderr.WaitFor("(1/3)")
+	require.NoError(t, os.WriteFile(gate, nil, 0o644))
+	require.Zero(t, run.Wait().Code)
 }
 
 func TestRunTakesWhatMesosExecuteTakes(t *testing.T) {

@@ -86,6 +86,8 @@ func TestSchedulerAPIStatuses(t *testing.T) {
 		assert.Equal(t, http.StatusTemporaryRedirect, redirect.Code)
 		assert.Equal(t, "//"+c.Leader().Address, redirect.Header.Get("Location"))
 		assert.Regexp(t, `"version": ?"1\.11\.0"`, string(master.Get("/version")))
+		assert.Contains(t, string(master.Get("/version")), `"reeve_version"`)
+		assert.Empty(t, master.Get("/health"))
 		assert.Contains(t, string(master.Get("/master/state.json")), id)
 	}
 }

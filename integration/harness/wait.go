@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"os"
 	"testing"
 	"time"
 )
@@ -31,12 +30,4 @@ func Context(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	t.Cleanup(cancel)
 	return ctx
-}
-
-// NeedRoot skips the test for an ordinary user.
-func NeedRoot(t testing.TB, why string) {
-	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("needs root: " + why)
-	}
 }

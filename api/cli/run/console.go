@@ -22,6 +22,8 @@ type console struct {
 	stdout, stderr io.Writer
 	// bar is nil unless several copies run and stderr is a terminal.
 	bar *progressbar.ProgressBar
+	// redraw ticks while there is a bar.
+	redraw <-chan time.Time
 	// mutex guards the bar, and orders the writes that it must make way for.
 	mutex sync.Mutex
 }
@@ -34,18 +36,17 @@ func isTerminal(w io.Writer) bool {
 func (c *console) showProgress(total int) {
 	if isTerminal(c.stderr) {
 		c.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(c.stderr), progressbar.OptionShowCount(),
-			progressbar.OptionSetWidth(20), progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionClearOnFinish())
+			progressbar.OptionSetWidth(20), progressbar.OptionClearOnFinish())
+		c.redraw = time.Tick(100 * time.Millisecond)
 	}
 }
 
 // The bar is an ornament, so failures to draw it are ignored.
 func (c *console) progress(l *ledger) {
-	if c.bar != nil {
-		c.mutex.Lock()
-		defer c.mutex.Unlock()
-		c.bar.Describe(fmt.Sprintf("%d running, %d failed", len(l.live), l.failed))
-		_ = c.bar.Set(l.finished + l.failed)
-	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.bar.Describe(fmt.Sprintf("%d running, %d failed", len(l.live), l.failed))
+	_ = c.bar.Set(l.finished + l.failed)
 }
 
 // write puts data on one of the two streams in one piece.

@@ -45,6 +45,8 @@ type runner struct {
 	ledger     ledger
 	waiter     waiter
 	suppressed bool
+	// outage fires when the subscription has been broken for longer than an election takes.
+	outage *time.Timer
 	// ending is set before the teardown, which breaks the subscription.
 	ending atomic.Bool
 }
@@ -64,6 +66,8 @@ func Run(cluster *client.Client, job *Job, stdout, stderr io.Writer) error {
 		r.console.showProgress(r.ledger.total())
 	}
 	defer r.console.close()
+	r.outage = time.NewTimer(quietOutage)
+	r.outage.Stop()
 	subscribed := context.AfterFunc(ctx, end)
 	var err error
 	r.scheduler, err = cluster.NewScheduler(life, client.SchedulerConfig{Framework: job.framework, OnDisconnect: r.noteDisconnect})
@@ -113,6 +117,7 @@ func explainSubscribe(err error) error {
 func (r *runner) verbose() bool { return r.job.options.Verbose || len(r.job.options.Args) == 0 }
 
 func (r *runner) noteDisconnect(error) {
+	r.outage.Reset(quietOutage)
 	if r.verbose() && !r.ending.Load() {
 		r.console.say("the subscription broke; renewing it")
 	}
@@ -143,9 +148,12 @@ func (r *runner) loop(ctx, life context.Context) error {
 		select {
 		case event := <-events:
 			err = r.handle(ctx, event)
+		case <-r.console.redraw:
 			r.console.progress(&r.ledger)
 		case <-r.waiter.timer.C:
 			err = r.inquire(ctx)
+		case <-r.outage.C:
+			r.console.say("waiting for a master to answer; tasks that have started go on")
 		case err = <-closed:
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -158,6 +166,7 @@ func (r *runner) handle(ctx context.Context, event *schedulerpb.Event) error {
 	switch event.GetType() {
 	case schedulerpb.Event_SUBSCRIBED:
 		r.suppressed = false
+		r.outage.Stop()
 		for ids := range slices.Chunk(r.ledger.doubt(), maxBatch) {
 			if err := r.scheduler.Call(ctx, client.Reconcile(ids...)); err != nil {
 				return err

@@ -16,6 +16,7 @@ const (
 	firstInquiry = 100 * time.Millisecond
 	quietWait    = time.Second
 	maxInquiry   = 5 * time.Second
+	quietOutage  = 3 * time.Second
 )
 
 // waiter explains why nothing of the job is running.

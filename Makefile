@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build dev demo test race soak test-cgroup2 dist cluster test-systemd test-vagrant shellcheck lint generate clean
+.PHONY: build dev demo test race soak test-cgroup2 test-spark lint-examples dist cluster test-systemd test-vagrant shellcheck lint generate clean
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -33,6 +33,16 @@ test-systemd: ## The .deb and its units under a real systemd, in QEMU
 
 test-vagrant: ## Validates the Vagrantfile, and starts no machine
 	vagrant validate --ignore-provider
+
+test-spark: ## Real Spark as tasks, torn down in the middle of a job; needs java, and a python3 with pyspark
+	go test -trimpath -timeout 15m -count 1 -tags spark -run TestSpark -v ./integration
+
+lint-examples: ## The Python, JavaScript and shell of the examples and npm drivers; needs ruff, mypy, shellcheck and `npm ci`
+	ruff check --no-cache examples
+	ruff format --no-cache --check examples
+	mypy --cache-dir /dev/null --strict --ignore-missing-imports examples
+	shellcheck examples/spark/*.sh
+	npm --prefix integration/clients run check
 
 shellcheck:
 	shellcheck --external-sources scripts/*.sh scripts/cluster/*.sh packaging/deb/*

@@ -36,6 +36,9 @@ func main() {
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages |", ".FlagUsages | plainSwitches |"))
 	root.SetGlobalNormalizationFunc(dashesForUnderscores)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if advice := flagAdvice(err); advice != "" && (cmd.Name() == "master" || cmd.Name() == "agent") {
+			err = fmt.Errorf("%w; %s", err, advice)
+		}
 		return &exit.Error{Code: 2, Err: fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())}
 	})
 

@@ -9,12 +9,14 @@ import (
 )
 
 func init() {
+	root.Version = fmt.Sprintf("reeve %s (Mesos API %s)", version.Reeve, version.Mesos)
+	root.SetVersionTemplate("{{.Version}}\n")
 	root.AddCommand(&cobra.Command{
 		Use:   "version",
 		Short: "Print reeve's version and that of the Mesos API that it serves",
 		Args:  cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			fmt.Fprintf(cmd.OutOrStdout(), "reeve %s (Mesos API %s)\n", version.Reeve, version.Mesos)
+			fmt.Fprintln(cmd.OutOrStdout(), root.Version)
 		},
 	})
 }

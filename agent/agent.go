@@ -75,7 +75,8 @@ type retirement struct{ message string }
 
 func (r retirement) Error() string { return r.message }
 
-// Run serves until ctx ends, and leaves the tasks running. It also closes the agent.
+// Run serves until ctx ends, and leaves the tasks running. It stops them only if the
+// agent loses its identity: it is marked gone, or its work dir is wiped. It also closes the agent.
 func (a *Agent) Run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { a.fail(errStopped) })()
 	var background sync.WaitGroup
@@ -90,16 +91,21 @@ func (a *Agent) Run(ctx context.Context) error {
 	a.close()
 
 	cause := context.Cause(a.ctx)
-	if errors.Is(cause, errStopped) {
+	var err error
+	switch {
+	case errors.Is(cause, errStopped):
 		return nil
-	}
-	if !errors.As(cause, new(retirement)) {
+	case errors.Is(cause, journal.ErrRemoved):
+		cause, err = fmt.Errorf("%w from %s while the agent ran", cause, a.config.WorkDir), a.stopWiped()
+	case errors.As(cause, new(retirement)):
+		cause, err = fmt.Errorf("this agent was marked gone (%w)", cause), Cleanup(a.config.WorkDir, a.log)
+	default:
 		return cause
 	}
-	if err := Cleanup(a.config.WorkDir, a.log); err != nil {
-		return fmt.Errorf("this agent was marked gone (%w), and could not stop its tasks: %w", cause, err)
+	if err != nil {
+		return fmt.Errorf("%w, and it did not stop its tasks: %w", cause, err)
 	}
-	return fmt.Errorf("this agent was marked gone (%w), so it stopped its tasks; start it again to join under a new ID", cause)
+	return fmt.Errorf("%w, so it stopped its tasks; start it again to join under a new ID", cause)
 }
 
 func (a *Agent) close() {

@@ -4,7 +4,6 @@ package agent
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -126,10 +125,17 @@ func (a *Agent) carryOut(effect core.Effect) {
 
 // writeJournal commits one write at a time, while the core gathers the next.
 func (a *Agent) writeJournal() {
+	check := time.NewTicker(time.Second)
+	defer check.Stop()
 	for {
 		select {
 		case <-a.ctx.Done():
 			return
+		case <-check.C:
+			if a.journal.Removed() {
+				a.fail(journal.ErrRemoved)
+			}
+			continue
 		case write := <-a.writes:
 			if !a.commit(write.Records) {
 				return
@@ -155,7 +161,7 @@ func (a *Agent) commit(records []core.Record) bool {
 		case err == nil:
 			return true
 		case errors.Is(err, journal.ErrRemoved):
-			a.fail(fmt.Errorf("%w from %s while the agent ran; start the agent again, and it will stop its old tasks", err, a.config.WorkDir))
+			a.fail(err)
 			return false
 		case attempt%60 == 0:
 			a.log.Error("cannot write the journal, so no task starts or is reported until that is fixed", "error", err)

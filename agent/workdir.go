@@ -95,17 +95,14 @@ func retireIdentity(workDir string, log hclog.Logger) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if tree != nil {
-		if err := removeTree(tree, workDir, log); err != nil {
-			return "", err
+	if tree != nil && tree.Identity() != "" {
+		// A full disk or a deleted work dir must not keep tasks alive. The masters then time the old identity out.
+		if err := renameio.WriteFile(retiredPath(workDir), []byte(tree.Identity()), 0o600); err != nil {
+			log.Debug("cannot note the retired identity", "error", err)
 		}
 	}
-	bridge, err := netiso.New(netiso.Config{Owner: workDir})
-	if err == nil {
-		err = bridge.Restore(nil)
-	}
-	if err != nil {
-		return "", fmt.Errorf("removing the bridge network: %w", err)
+	if err := removeContainers(tree, workDir, log); err != nil {
+		return "", err
 	}
 	// The next identity's keys begin again, so nothing may stay under the old ones.
 	if sandbox.Used(workDir) {
@@ -120,20 +117,36 @@ func retireIdentity(workDir string, log hclog.Logger) (string, error) {
 	return string(id), err
 }
 
-func removeTree(tree *cgroups.Tree, workDir string, log hclog.Logger) error {
-	if id := tree.Identity(); id != "" {
-		// A full disk or a deleted work dir must not keep tasks alive. The masters then time the old identity out.
-		if err := renameio.WriteFile(retiredPath(workDir), []byte(id), 0o600); err != nil {
-			log.Debug("cannot note the retired identity", "error", err)
+// stopWiped stops the tasks of an agent whose work dir was wiped under it. It writes nothing there, since the wipe may still be going on.
+func (a *Agent) stopWiped() error {
+	if _, err := os.Stat(journalPath(a.config.WorkDir)); !errors.Is(err, fs.ErrNotExist) {
+		return errors.New("another journal is in its place, so they are left to the agent that opens that one")
+	}
+	if err := removeContainers(a.cgroups, a.config.WorkDir, a.log); err != nil {
+		return err
+	}
+	// The host remembers the ID, for the next agent here to retire.
+	return a.cgroups.SetIdentity(a.core.AgentID())
+}
+
+// removeContainers removes a work dir's bridge network and, unless tree is nil, its keeper and cgroups.
+func removeContainers(tree *cgroups.Tree, workDir string, log hclog.Logger) error {
+	if tree != nil {
+		if containers, _ := tree.List(); len(containers) > 0 {
+			log.Warn("stopping the containers of this work dir's earlier identity", "id", tree.Identity(), "containers", len(containers))
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), sweepPatience)
+		defer cancel()
+		if err := tree.Remove(ctx); err != nil {
+			return fmt.Errorf("stopping the containers of %s: %w", workDir, err)
 		}
 	}
-	if containers, _ := tree.List(); len(containers) > 0 {
-		log.Warn("stopping the containers of this work dir's earlier identity", "id", tree.Identity(), "containers", len(containers))
+	bridge, err := netiso.New(netiso.Config{Owner: workDir})
+	if err == nil {
+		err = bridge.Restore(nil)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), sweepPatience)
-	defer cancel()
-	if err := tree.Remove(ctx); err != nil {
-		return fmt.Errorf("stopping the containers of %s: %w", workDir, err)
+	if err != nil {
+		return fmt.Errorf("removing the bridge network: %w", err)
 	}
 	return nil
 }

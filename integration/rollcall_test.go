@@ -272,3 +272,60 @@ func TestAnUnreachableAgentsTasksReturnOrDieWithIt(t *testing.T) {
 	}
 	assert.ElementsMatch(t, []string{"old", "replacement", "lost"}, listed)
 }
+
+func TestAReturningAgentHardStopsOnlyWhatIsPastItsGrace(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Masters: 3, Agents: 1, MasterFlags: []string{"--hard-stop-grace=1s"}})
+	network := c.Agents[0].BehindProxy()
+	c.Start()
+	doomed, spared := harness.NewMarker(t), harness.NewMarker(t)
+	overdue, inGrace, live := c.Framework(), c.Framework(), c.Framework()
+	overdue.Run(stubbornTask("deaf", doomed))
+	inGrace.Run(stubbornTask("deaf", spared))
+	live.Run(harness.Task("live", spared.Sleep()))
+	pids := spared.WaitSleepers(2)
+
+	network.Sever()
+	overdue.Teardown()
+	// A grace is fixed when its app finishes, so the next leader's longer one is for the second app alone.
+	for _, master := range c.Masters {
+		master.Flags = append(master.Flags, "--hard-stop-grace=1h")
+		master.Restart()
+	}
+	inGrace.Teardown()
+	harness.Eventually(t, "the first grace passes", func() error {
+		if left := teardownReport(t, overdue.Teardown()); left.HardStopIn > 0 {
+			return fmt.Errorf("%v s are left", left.HardStopIn)
+		}
+		return nil
+	})
+	assert.Len(t, doomed.Sleepers(), 1)
+
+	network.Heal()
+	overdue.Teardown("wait=true")
+	assert.Empty(t, doomed.PIDs())
+	assert.Equal(t, pids, spared.Sleepers())
+	lingering := lingeringAt(t, c.Leader())
+	require.Len(t, lingering.HardStops, 1)
+	require.Len(t, lingering.Frameworks, 1)
+	assert.Equal(t, inGrace.ID, lingering.Frameworks[0].FrameworkID)
+}
+
+func TestTheHardStopRemovesATaskThatForksAtItsLimit(t *testing.T) {
+	t.Parallel()
+	c := startWithAllLimits(t, "--max-pids", "12")
+	f, marker := c.Framework(), harness.NewMarker(t)
+	task := stubbornTask("forker", marker)
+	// Through `command eval`, a fork that fails does not end the shell. Each child is brief, so the count is bounded anyway.
+	task.Command.Value = new(fmt.Sprintf(`trap '' TERM; sleep %s & for worker in 1 2 3; do
+		while :; do command eval '(sleep 0.2; :) &' || echo >%s/refused; jobs; done >/dev/null 2>&1 &
+	done; wait`, marker, c.Dir))
+	f.Run(task)
+	cgroups := harness.Cgroups(t, marker.WaitSleepers(1)...)
+	harness.WaitFile(t, c.Dir+"/refused")
+
+	f.Teardown("force=true", "wait=true")
+	assert.Empty(t, marker.PIDs())
+	harness.WaitRemoved(t, cgroups...)
+	c.Framework().WaitAllOffered()
+}

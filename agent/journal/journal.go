@@ -111,13 +111,24 @@ func reserve(path string) error {
 	return file.Sync()
 }
 
+// Removed reports whether the file has lost its name, so that no restart would find it.
+func (j *Journal) Removed() bool {
+	_, err := j.stat()
+	return errors.Is(err, ErrRemoved)
+}
+
+func (j *Journal) stat() (fs.FileInfo, error) {
+	info, err := os.Stat(j.db.Path())
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && !os.SameFile(info, j.file)) {
+		return nil, ErrRemoved
+	}
+	return info, err
+}
+
 // Commit makes all the changes durable, or none. One call costs the same
 // syncs however many changes it has, so callers gather what they can.
 func (j *Journal) Commit(changes []Change) error {
-	info, err := os.Stat(j.db.Path())
-	if errors.Is(err, fs.ErrNotExist) || (err == nil && !os.SameFile(info, j.file)) {
-		return ErrRemoved
-	}
+	info, err := j.stat()
 	if err != nil {
 		return err
 	}

@@ -47,11 +47,7 @@ func startSeaweed(t *testing.T, weed, ip string) *minio.Client {
 
 func TestLogsInS3OutliveTheClusterUntilRetentionTakesThem(t *testing.T) {
 	t.Parallel()
-	weed, err := exec.LookPath("weed")
-	if err != nil && os.Getenv("CI") != "true" {
-		t.Skip("needs SeaweedFS's weed on PATH as an S3 server")
-	}
-	require.NoError(t, err)
+	weed := harness.NeedProgram(t, "weed")
 	c := harness.New(t, harness.Options{Agents: 1, AgentFlags: []string{"--log-cap=1MiB"}})
 	s3 := startSeaweed(t, weed, c.NewIP())
 	useS3(c, s3.EndpointURL().String())
@@ -77,7 +73,7 @@ func TestLogsInS3OutliveTheClusterUntilRetentionTakesThem(t *testing.T) {
 	require.Equal(t, "err\n", printedLog(t, c, "--stderr", "--framework", f.ID, "small é"))
 	require.NotContains(t, master.Log()+string(master.Get("/master/state")), s3Secret)
 
-	_, err = s3.PutObject(t.Context(), "logs", "cluster/not-reeves", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+	_, err := s3.PutObject(t.Context(), "logs", "cluster/not-reeves", strings.NewReader("x"), 1, minio.PutObjectOptions{})
 	require.NoError(t, err)
 	for _, limit := range []struct {
 		flag string

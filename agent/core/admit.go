@@ -66,7 +66,6 @@ func (c *Core) addApp(id string, record *recordpb.App) *app {
 		record:    record,
 		units:     map[link.UnitKey]*unit{},
 		executors: map[string]*unit{},
-		uploads:   map[link.UnitKey]struct{}{},
 	}
 	c.apps[id] = a
 	return a
@@ -181,7 +180,7 @@ func (c *Core) forget(u *unit) {
 }
 
 func (c *Core) forgetIfEmpty(a *app) {
-	if len(a.units) > 0 || len(a.uploads) > 0 {
+	if len(a.units) > 0 || a.uploads.count > 0 {
 		return
 	}
 	delete(c.apps, a.id)

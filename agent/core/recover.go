@@ -58,7 +58,7 @@ func Recover(config Config, now Instant, records iter.Seq2[string, []byte]) (*Co
 		c.emit(DestroyVolume{volume})
 	}
 	for _, a := range c.appsInOrder() {
-		if len(a.uploads) > 0 {
+		if a.uploads.count > 0 {
 			c.emit(Upload{a.id})
 		}
 	}
@@ -166,7 +166,7 @@ func (l *loader) load(key string, value []byte) error {
 		if c.apps[job.App] == nil {
 			return errNoOwner
 		}
-		c.apps[job.App].uploads[job.GetKey().Value()] = struct{}{}
+		c.apps[job.App].uploads.add(job.GetKey().Value())
 		return nil
 	}
 	return errors.New("its kind is unknown")

@@ -11,10 +11,10 @@ func (c *Core) heartbeat() *link.Heartbeat {
 	list := &link.AppList{}
 	for _, a := range c.appsInOrder() {
 		// An app whose first launch is not durable is above the watermark.
-		if a.listed == 0 && len(a.uploads) == 0 {
+		if a.listed == 0 && a.uploads.count == 0 {
 			continue
 		}
-		entry := &link.AppEntry{App: a.id, Digest: a.digest, Units: a.open, Epoch: a.record.Epoch, Uploading: len(a.uploads) > 0 || a.spilling}
+		entry := &link.AppEntry{App: a.id, Digest: a.digest, Units: a.open, Epoch: a.record.Epoch, Uploading: a.uploads.count > 0 || a.spilling}
 		if a.listed == 0 {
 			entry.Phase = link.Phase_UPLOADING_LOGS
 		} else if a.record.Finished {

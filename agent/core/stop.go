@@ -96,7 +96,7 @@ func (c *Core) finish(a *app, hard bool) {
 	a.record.Finished, a.record.HardStopped = true, hard
 	c.save(appPrefix+a.id, a.record)
 	if hard {
-		c.notice("hard stop of framework %s: %d tasks and executors, %d log uploads", a.id, len(a.units), len(a.uploads))
+		c.notice("hard stop of framework %s: %d tasks and executors, %d log uploads", a.id, len(a.units), a.uploads.count)
 		c.dropUploads(a)
 	}
 	for _, u := range inKeyOrder(a.units) {

@@ -104,7 +104,7 @@ type app struct {
 	// digest covers, the ones whose end is not committed.
 	listed, open uint32
 	digest       uint64
-	uploads      map[link.UnitKey]struct{}
+	uploads      keySet
 	// spilling means that a running task has output to upload.
 	spilling bool
 	hasToken bool

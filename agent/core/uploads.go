@@ -19,11 +19,11 @@ func (c *Core) addUpload(u *unit) {
 	if a.record.HardStopped {
 		return
 	}
-	a.uploads[u.Key] = struct{}{}
+	a.uploads.add(u.Key)
 	c.save(recordKey(UploadPrefix(a.id), u.Key), &logwire.Job{App: a.id, Key: u.Unit.Key, Id: u.Name(), EndedUnixNanos: c.now.Wall.UnixNano()})
-	first := len(a.uploads) == 1
+	first := a.uploads.count == 1
 	c.whenDurable(func() {
-		if c.apps[a.id] == a && len(a.uploads) > 0 {
+		if c.apps[a.id] == a && a.uploads.count > 0 {
 			c.emit(Upload{a.id})
 			c.session.beatNow = c.session.beatNow || (first && !a.hasToken)
 		}
@@ -31,12 +31,12 @@ func (c *Core) addUpload(u *unit) {
 }
 
 func (c *Core) dropUpload(a *app, key link.UnitKey) {
-	delete(a.uploads, key)
+	a.uploads.remove(key)
 	c.save(recordKey(UploadPrefix(a.id), key), nil)
 }
 
 func (c *Core) dropUploads(a *app) {
-	for key := range a.uploads {
+	for key := range a.uploads.all() {
 		c.dropUpload(a, key)
 	}
 	a.spilling = false

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/reeve/reeve/api/access"
 	"github.com/reeve/reeve/api/transport"
 )
 
@@ -44,7 +44,7 @@ func checkKey(path string) Finding {
 	if err != nil {
 		return Finding{"key", Fail, err.Error(), "copy the key from another node"}
 	}
-	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o007 != 0 {
+	if access.OpenToAll(path) {
 		return Finding{"key", Fail, "every user of this host, and so every task, can use " + path, "chmod 600 " + path}
 	}
 	return Finding{"key", OK, fmt.Sprintf("%s is a key for %ss, with the fingerprint %s", path, key.Role(), key.Fingerprint()), ""}

@@ -59,6 +59,12 @@ func ReadText(path string) ([]byte, error) {
 	return text, err
 }
 
+// OpenToAll reports whether the mode of a file of secrets lets every user of the host, and so every task, use it.
+func OpenToAll(path string) bool {
+	info, err := os.Stat(strings.TrimPrefix(path, "file://"))
+	return err == nil && info.Mode().Perm()&0o007 != 0
+}
+
 func parseCredentials(text []byte) ([]Credential, error) {
 	parse := parseCredentialLines
 	if opensJSON.Match(text) {

@@ -52,6 +52,11 @@ func (f *securityFlags) router(role transport.Role, logger hclog.Logger, names .
 	if err != nil {
 		return nil, err
 	}
+	for _, path := range []string{f.network.KeyFile, f.network.CertKeyFile, f.clients.CredentialsFile} {
+		if access.OpenToAll(path) {
+			logger.Warn("every user of this host, and so every task, can read a file of secrets: chmod 600 it", "path", path)
+		}
+	}
 	prefix := "/slave(1)"
 	if role == transport.Master {
 		prefix = "/master"

@@ -2,9 +2,12 @@ package guard
 
 import (
 	"context"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -199,4 +202,16 @@ func TestRouting(t *testing.T) {
 		assert.True(t, strings.HasPrefix(ask(t.Context(), http.DefaultClient, url+path, nil), want), path)
 	}
 	assert.Panics(t, func() { New(Config{}).Handle(Route{Path: "/forgotten", Handler: echo}) })
+}
+
+func TestAnOperatorsCertificateServesClientsWhileNodesKeepTheKey(t *testing.T) {
+	donor := httptest.NewTLSServer(nil)
+	donor.Close()
+	private, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	certificate := file(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw}))
+	n := network(t, newKey(t), transport.Config{CertFile: certificate, CertKeyFile: file(t, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))})
+	url := "https://" + start(t, Config{Network: n, Policy: policy(t)})
+	assert.Equal(t, "200 ops:", ask(t.Context(), client(t, transport.ClientConfig{CAFile: certificate, Principal: "ops", Secret: "one"}), url+"/operator", nil))
+	assert.Equal(t, "200 :", ask(t.Context(), n.Client(transport.Master), url+"/master", nil))
 }

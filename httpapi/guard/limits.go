@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -36,8 +37,15 @@ type Limits struct {
 
 // DefaultLimits are far above real use.
 var DefaultLimits = Limits{
-	Connections: 16384, PendingCalls: 4096, Streams: 8192, BodyBytes: 512 << 20,
+	Connections: min(16384, openFileLimit()/2), PendingCalls: 4096, Streams: 8192, BodyBytes: 512 << 20,
 	HeaderTime: 10 * time.Second, BodyTime: time.Minute,
+}
+
+// openFileLimit matters because idle connections must leave descriptors for Raft, agents and calls.
+func openFileLimit() int {
+	limit := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // It fails only for an unknown resource.
+	return int(min(limit.Cur, 1<<30))
 }
 
 func (l Limits) withDefaults() Limits {

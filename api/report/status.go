@@ -105,7 +105,9 @@ type FrameworkStatus struct {
 
 // TaskStatus is one task.
 type TaskStatus struct {
-	ID          string               `json:"id"`
+	ID string `json:"id"`
+	// Run tells this launch from others with the same ID. The log routes take it too.
+	Run         string               `json:"run"`
 	Name        string               `json:"name"`
 	FrameworkID string               `json:"framework_id"`
 	Framework   string               `json:"framework"`
@@ -151,6 +153,8 @@ type StatusQuery struct {
 	Show []Section
 	// Framework is an ID or a name. Agent is an ID, a host name or an address.
 	Framework, Agent string
+	// Task is a task's whole ID, and Run one TaskStatus.Run.
+	Task, Run string
 	// State keeps the tasks in one state, such as TASK_FAILED.
 	State string
 	// Search keeps what has this text in its ID or name, in any case.
@@ -167,7 +171,7 @@ func (q StatusQuery) Shows(section Section) bool {
 // Values returns q as the parameters of StatusPath.
 func (q StatusQuery) Values() url.Values {
 	values := url.Values{
-		"framework": {q.Framework}, "agent": {q.Agent}, "state": {q.State}, "search": {q.Search},
+		"framework": {q.Framework}, "agent": {q.Agent}, "task": {q.Task}, "run": {q.Run}, "state": {q.State}, "search": {q.Search},
 		"limit": {strconv.Itoa(q.Limit)}, "offset": {strconv.Itoa(q.Offset)},
 	}
 	for _, section := range q.Show {
@@ -178,7 +182,7 @@ func (q StatusQuery) Values() url.Values {
 
 // ParseStatusQuery reverses Values. It also takes sections joined by commas, and a state such as "failed".
 func ParseStatusQuery(values url.Values) (StatusQuery, error) {
-	q := StatusQuery{Framework: values.Get("framework"), Agent: values.Get("agent"), Search: values.Get("search")}
+	q := StatusQuery{Framework: values.Get("framework"), Agent: values.Get("agent"), Task: values.Get("task"), Run: values.Get("run"), Search: values.Get("search")}
 	for name := range strings.FieldsFuncSeq(strings.Join(values["show"], ","), func(r rune) bool { return r == ',' }) {
 		section := Section(strings.ReplaceAll(strings.TrimSpace(name), "-", "_"))
 		if !slices.Contains(Sections, section) {

@@ -12,6 +12,8 @@ import (
 	"github.com/reeve/reeve/httpapi/exchange"
 	"github.com/reeve/reeve/httpapi/guard"
 	"github.com/reeve/reeve/httpapi/metrics"
+	"github.com/reeve/reeve/httpapi/overview"
+	"github.com/reeve/reeve/httpapi/ui"
 	"github.com/reeve/reeve/master"
 	"github.com/reeve/reeve/master/admit"
 	"github.com/reeve/reeve/master/leader"
@@ -29,14 +31,15 @@ type Config struct {
 
 type server struct {
 	Config
-	router *guard.Router
+	router  *guard.Router
+	history overview.History
 }
 
 var post = []string{http.MethodPost}
 
 // Mount adds a master's routes.
 func Mount(router *guard.Router, config Config) {
-	s := &server{config, router}
+	s := &server{Config: config, router: router}
 	node := s.Master.Node()
 	for _, route := range []guard.Route{
 		{Path: "/health", V0: true, Level: guard.Open, Handler: func(http.ResponseWriter, *http.Request) {}},
@@ -50,6 +53,7 @@ func Mount(router *guard.Router, config Config) {
 		{Path: "/teardown", V0: true, Methods: post, Level: guard.Client, Handler: s.teardown, Urgent: true},
 		{Path: report.LingeringPath, Level: guard.Client, Handler: s.atLeader(repeatable, lingering)},
 		{Path: report.StatusPath, Level: guard.Client, Handler: s.atLeader(repeatable, s.status)},
+		{Path: report.UsagePath, Level: guard.Client, Handler: s.atLeader(repeatable, s.usage)},
 		metrics.Route(s.measure),
 		{Path: hangUpPath, Methods: post, Level: guard.Master, Handler: s.atLeader(repeatable, hangUp), Urgent: true},
 		{Path: link.Path, Level: guard.Agent, Handler: s.agentLink},
@@ -61,6 +65,8 @@ func Mount(router *guard.Router, config Config) {
 	s.mountOperator()
 	HandleLogs(router, s.Logs)
 	s.mountPeers()
+	ui.Mount(router)
+	go s.recordUsage()
 }
 
 func (s *server) agentLink(w http.ResponseWriter, r *http.Request) {

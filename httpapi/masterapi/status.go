@@ -66,16 +66,7 @@ func (s *server) overview(ctx context.Context, term *master.Term, query report.S
 func (s *server) masters(ctx context.Context) []report.MasterStatus {
 	var masters []report.MasterStatus
 	for _, peer := range s.Master.Node().Inspect(ctx) {
-		status := report.MasterStatus{Address: peer.Address, State: report.MasterFollower, Problem: peer.Problem}
-		switch {
-		case peer.Problem != "":
-			status.State = report.MasterDown
-		case peer.Leader:
-			status.State = report.MasterLeader
-		case !peer.Voter:
-			status.State = report.MasterJoining
-		}
-		masters = append(masters, status)
+		masters = append(masters, masterStatus(peer))
 	}
 	slices.SortFunc(masters, func(a, b report.MasterStatus) int { return strings.Compare(a.Address, b.Address) })
 	return masters

@@ -63,9 +63,13 @@ func describeAll[T, R any](items []T, describe func(T) R) []R {
 }
 
 func (v View) capacity() (total, used resources.Quantities) {
+	return capacity(v.State, func(node *fsm.Node) bool { return v.ConnectedAgents[node.ID] })
+}
+
+func capacity(state *fsm.State, counts func(*fsm.Node) bool) (total, used resources.Quantities) {
 	total, used = resources.Quantities{}, resources.Quantities{}
-	for node := range v.State.Nodes() {
-		if v.ConnectedAgents[node.ID] {
+	for node := range state.Nodes() {
+		if counts(node) {
 			total.Add(node.Total)
 			used.Add(node.Used)
 		}

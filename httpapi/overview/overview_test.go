@@ -94,7 +94,10 @@ func TestFiltersAndOwnership(t *testing.T) {
 		"search=jOB+A":               {"a1", "a2"},
 		"limit=1&offset=1":           {"a1"},
 		"offset=9":                   {},
-		"show=agents,hard-stops":     {},
+		"task=a2":                    {"a2"},
+		"task=a":                     {},
+		"run=" + runOf(c.State.Task(c.apps["ann"], "a1")): {"a1"},
+		"show=agents,hard-stops":                          {},
 	} {
 		assert.Equal(t, want, taskIDs(c.ask(access.Local(), parameters)), parameters)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reeve/reeve/api/logwire"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/report"
 	"github.com/reeve/reeve/fsm"
@@ -24,7 +25,7 @@ func (s selection) tasks(byState map[string]int) ([]report.TaskStatus, int) {
 	states := s.taskStates()
 	best, counts, matched := shortlist{size: s.query.Offset + s.query.Limit}, map[mesos.TaskState]int{}, 0
 	consider := func(task *fsm.Unit) {
-		if (agents != nil && !agents[task.Node]) || !s.found(task.ID, task.Name) {
+		if (agents != nil && !agents[task.Node]) || !s.wantsTask(task) {
 			return
 		}
 		state := states(task)
@@ -52,6 +53,14 @@ func (s selection) tasks(byState map[string]int) ([]report.TaskStatus, int) {
 	return describeAll(shown, func(task *fsm.Unit) report.TaskStatus { return s.describeTask(task, states(task)) }), matched
 }
 
+func (s selection) wantsTask(task *fsm.Unit) bool {
+	return named(s.query.Task, task.ID) && (s.query.Run == "" || s.query.Run == runOf(task)) && s.found(task.ID, task.Name)
+}
+
+func runOf(task *fsm.Unit) string {
+	return (&logwire.Run{Key: task.Key.Proto(), Agent: task.Node}).Name()
+}
+
 // taskStates returns a function that gives a task's state, which for a live task depends on its agent's.
 func (v View) taskStates() func(*fsm.Unit) mesos.TaskState {
 	unreachable := map[string]bool{}
@@ -71,7 +80,7 @@ func (v View) taskStates() func(*fsm.Unit) mesos.TaskState {
 func (s selection) describeTask(task *fsm.Unit, state mesos.TaskState) report.TaskStatus {
 	latest := task.Status(task.Latest)
 	described := report.TaskStatus{
-		ID: task.ID, Name: clip(task.Name), FrameworkID: task.App, Framework: clip(s.State.App(task.App).Info.GetName()), AgentID: task.Node,
+		ID: task.ID, Run: runOf(task), Name: clip(task.Name), FrameworkID: task.App, Framework: clip(s.State.App(task.App).Info.GetName()), AgentID: task.Node,
 		State: state.String(), Message: clip(latest.GetMessage()), Healthy: latest.Healthy,
 		Resources: task.Resources.Quantities(), Launched: task.Launched.Time(),
 	}

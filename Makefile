@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build dev demo test race soak test-cgroup2 test-spark lint-examples dist cluster test-systemd test-vagrant shellcheck lint generate clean
+.PHONY: build dev demo test race soak test-cgroup2 test-spark lint-examples test-ui lint-ui dist cluster test-systemd test-vagrant shellcheck lint generate clean
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -46,6 +46,12 @@ lint-examples: ## The Python, JavaScript and shell of the examples and npm drive
 
 shellcheck:
 	shellcheck --external-sources scripts/*.sh scripts/cluster/*.sh packaging/deb/*
+
+test-ui: ## The web UI, in Chromium or Chrome
+	go test -trimpath -count 1 -tags browser ./integration/browser
+
+lint-ui: ## The web UI's types and style; needs npm
+	cd httpapi/ui && npm ci --ignore-scripts && npm run check
 
 lint:
 	golangci-lint run

@@ -37,6 +37,7 @@ func (a *Agent) terminate(spec *core.Spec) {
 	if err := a.cgroups.Signal(leafOf(spec), syscall.SIGTERM); err != nil {
 		a.log.Warn("cannot send SIGTERM", "framework", spec.App, "id", spec.Name(), "error", err)
 	}
+	a.post(core.Terminated{Key: spec.Key})
 }
 
 // sweep answers only once the processes are gone, however long that takes.

@@ -69,6 +69,9 @@ type Limited struct {
 	Limitation Limitation
 }
 
+// Terminated answers Terminate.
+type Terminated struct{ Key link.UnitKey }
+
 // Swept answers Sweep.
 type Swept struct {
 	Key link.UnitKey

@@ -55,8 +55,12 @@ func (e Received) applyTo(c *Core) {
 		c.follow(e.Master, frame, lead)
 		return
 	}
+	if e.Master == s.leader && c.compareFence(frame) > 0 {
+		// The Lead of its new term was lost, and a new connection brings another.
+		c.redial()
+	}
 	// Only a Lead names its cluster, so nothing else may raise the fence.
-	if e.Master != s.leader || frame.Epoch != c.meta.Epoch || frame.Term != c.meta.Term {
+	if e.Master != s.leader || c.compareFence(frame) != 0 {
 		return
 	}
 	s.lastFrame = c.now.Uptime
@@ -82,6 +86,15 @@ func (e Received) applyTo(c *Core) {
 	}
 }
 
+func (c *Core) compareFence(frame *link.Down) int {
+	return cmp.Or(cmp.Compare(frame.Epoch, c.meta.Epoch), cmp.Compare(frame.Term, c.meta.Term))
+}
+
+func (c *Core) redial() {
+	c.emit(Redial{c.session.leader})
+	Disconnected{c.session.leader}.applyTo(c)
+}
+
 // Follows reports whether the agent takes a master for the leader.
 func (c *Core) Follows(master string) bool { return c.session.leader == master }
 
@@ -97,7 +110,7 @@ func (c *Core) follow(master string, frame *link.Down, lead *link.Lead) {
 			master, lead.ClusterId, meta.ClusterId, c.config.WorkDir))
 		return
 	}
-	order := cmp.Or(cmp.Compare(frame.Epoch, meta.Epoch), cmp.Compare(frame.Term, meta.Term))
+	order := c.compareFence(frame)
 	if order < 0 {
 		c.complain(fmt.Sprintf("ignoring the master at %s: it leads in epoch %d, term %d, and this agent has seen epoch %d, term %d",
 			master, frame.Epoch, frame.Term, meta.Epoch, meta.Term))
@@ -193,8 +206,7 @@ func (c *Core) talk() {
 			c.sync()
 		}
 		if s.leader != "" && c.now.Uptime >= s.lastFrame+redialAfterSilence {
-			c.emit(Redial{s.leader})
-			Disconnected{s.leader}.applyTo(c)
+			c.redial()
 		}
 		if s.registered {
 			c.resendUpdates(false)

@@ -216,11 +216,7 @@ func (c *Core) stepRunning(u *unit) {
 	case u.Kind == CustomExecutor:
 		c.stepCustomExecutor(u)
 	case stop != nil:
-		if !stop.Signalled {
-			stop.Signalled = true
-			c.emit(Terminate{u.Spec})
-			c.report(u, c.liveStatus(u, mesos.TaskState_TASK_KILLING))
-		}
+		c.terminate(u)
 	default:
 		c.startChecks(u)
 	}
@@ -228,6 +224,25 @@ func (c *Core) stepRunning(u *unit) {
 	if limit := u.Task().GetMaxCompletionTime(); limit != nil && u.phase == running &&
 		c.due(u, time.Duration(u.progress.StartedAt)+limit.Duration()) {
 		c.requestStop(u, &recordpb.Stop{Cause: recordpb.Stop_MAX_COMPLETION_TIME}, 0)
+	}
+}
+
+func (c *Core) terminate(u *unit) {
+	if u.terminating || u.stop().Signalled {
+		return
+	}
+	u.terminating = true
+	c.emit(Terminate{u.Spec})
+	if u.latest().GetStatus().GetState() != mesos.TaskState_TASK_KILLING {
+		c.report(u, c.liveStatus(u, mesos.TaskState_TASK_KILLING))
+	}
+}
+
+// The signal is recorded only once it is sent, so a crash may repeat it but never loses it.
+func (e Terminated) applyTo(c *Core) {
+	if u := c.units[e.Key]; u != nil && u.phase == running && u.terminating {
+		u.stop().Signalled = true
+		c.note(u)
 	}
 }
 

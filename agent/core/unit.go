@@ -50,6 +50,8 @@ type unit struct {
 	sizeNeeded uint64
 	// ready means that the unit's group need not wait for it.
 	ready bool
+	// terminating means that Terminate was asked for.
+	terminating bool
 	// mainKilled means that a Sweep was told of the main process.
 	mainKilled bool
 	usage      Swept

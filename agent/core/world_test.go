@@ -195,6 +195,7 @@ func (w *world) carryOut(index int) {
 		w.fork(e.Spec)
 		w.handle(w.keeperEvent(e.Spec.Key))
 	case core.Terminate:
+		w.handle(core.Terminated{Key: e.Spec.Key})
 		if !w.deaf {
 			w.exit(e.Spec.Key, sigterm)
 		}

@@ -174,6 +174,16 @@ func (l *Leader) dismiss(s *session, gone bool) {
 	l.reject(s.conn, fsm.ErrNodeGone)
 }
 
+// invite repeats the Lead to those that have not registered: an agent that missed it says nothing.
+func (l *Leader) invite() {
+	l.conns.Scan(func(conn ConnID, s *session) bool {
+		if s == nil {
+			l.sendLead(conn)
+		}
+		return true
+	})
+}
+
 // sweepAgents counts silence from this leader's start, and not while it was stalled.
 func (l *Leader) sweepAgents() {
 	for node := range l.state.Nodes() {

@@ -87,6 +87,7 @@ func New(config Config, state *fsm.State, now Now) *Leader {
 		allocator: allocator.New(config.OfferPrefix),
 		sessions:  map[string]*session{}, heard: map[string]time.Duration{},
 	}
+	l.timers.nextSweep = now.Log + sweepInterval
 	l.loadRoles()
 	for node := range state.Nodes() {
 		l.refreshNode(node.ID)

@@ -30,6 +30,7 @@ func (l *Leader) Advance() time.Duration {
 	}
 	if now >= t.nextSweep {
 		t.nextSweep = now + sweepInterval
+		l.invite()
 		l.sweepAgents()
 		l.tidy()
 	}

@@ -29,15 +29,15 @@ func (r replica) Apply(log *raft.Log) any {
 	}
 	changes := r.state.Apply(entry)
 	r.copied = nil
-	r.clock.Observe(r.state.Time, time.Since(r.started))
-	if t := r.term; t != nil {
+	if t := r.term; t != nil && log.Term == t.number {
 		t.core.At(r.now())
-		if log.Term != t.number || t.core.Applied(entry, changes) != nil {
-			r.endTerm()
+		if t.core.Applied(entry, changes) == nil {
+			t.carryOut()
 			return nil
 		}
-		t.carryOut()
 	}
+	r.endTerm()
+	r.clock.Follow(r.state.Time, time.Since(r.started))
 	return nil
 }
 
@@ -59,7 +59,7 @@ func (r replica) Restore(source io.ReadCloser) error {
 	defer r.mu.Unlock()
 	r.endTerm()
 	r.state, r.copied = state, nil
-	r.clock.Observe(state.Time, time.Since(r.started))
+	r.clock.Follow(state.Time, time.Since(r.started))
 	return nil
 }
 

@@ -65,10 +65,13 @@ func (s *State) updateUnit(unit *Unit, reported *fsmpb.UnitUpdate) {
 	case unit == nil || unit.Ended() || unit.IsExecutor != reported.ExecutorEnded:
 	case unit.IsExecutor:
 		s.endExecutor(unit, reported.WaitStatus)
-	case reported.State == int32(mesos.TaskState_TASK_KILLING) &&
-		!s.apps.get(unit.App).Info.Has(mesos.FrameworkInfo_Capability_TASK_KILLING_STATE):
 	case reported.Number > unit.Latest.Number:
-		if update, ok := unpackUpdate(reported); ok {
+		update, ok := unpackUpdate(reported)
+		if ok && update.State == mesos.TaskState_TASK_KILLING && !s.apps.get(unit.App).Info.Has(mesos.FrameworkInfo_Capability_TASK_KILLING_STATE) {
+			// It may have overtaken TASK_RUNNING, which the agent will then not send again.
+			update.State, ok = mesos.TaskState_TASK_RUNNING, unit.Latest.State != mesos.TaskState_TASK_RUNNING
+		}
+		if ok {
 			s.updateTask(unit, update, unpackUsage(reported))
 		}
 	}

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, chaos, spark, bench, qemu, browser]
+  build-tags: [soak, mutants, chaos, spark, bench, qemu, browser]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]

@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build dev demo test race soak test-cgroup2 test-spark lint-examples test-ui lint-ui dist cluster test-systemd test-vagrant shellcheck lint generate clean
+.PHONY: build dev demo test race soak sim mutants test-cgroup2 test-spark lint-examples test-ui lint-ui dist cluster test-systemd test-vagrant shellcheck lint generate clean
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -52,6 +52,12 @@ test-ui: ## The web UI, in Chromium or Chrome
 
 lint-ui: ## The web UI's types and style; needs npm
 	cd httpapi/ui && npm ci --ignore-scripts && npm run check
+
+sim: ## A million seeded schedules
+	go test -trimpath -timeout 0 ./integration/sim -v -run Promises -schedules 1000000
+
+mutants: ## Put known bugs back, and see the simulator catch each
+	go test -trimpath -count 1 -tags mutants ./integration/sim -v -run Catches
 
 lint:
 	golangci-lint run

@@ -50,6 +50,11 @@ func (a *agent) receive(m *master, frame *link.Down) {
 	if a.w.tracing {
 		a.w.note("%s <- %s %s", a.name, m.name, describeDown(frame))
 	}
+	for _, id := range frame.GetOrders().GetHardStop() {
+		if app := a.w.app(id); a.w.now < app.earliestHardStop() {
+			a.w.fail("P2: the hard stop of %s was ordered %v early", app.name, app.earliestHardStop()-a.w.now)
+		}
+	}
 	followed := a.core.Follows(m.name)
 	a.post(core.Received{Master: m.name, Frame: frame})
 	sender := link.UnitKey{Epoch: frame.Epoch, Seq: frame.Term}
@@ -102,7 +107,10 @@ func (a *agent) carryOut(effect core.Effect) {
 	case core.Start:
 		a.soon(ms/10, func() { a.askKeeper(e.Spec) })
 	case core.Terminate:
-		a.soon(a.work(), func() { a.terminate(e.Spec) })
+		a.soon(a.work(), func() {
+			a.terminate(e.Spec)
+			a.post(core.Terminated{Key: e.Spec.Key})
+		})
 	case core.Sweep:
 		a.soon(a.work(), func() { a.sweep(e.Spec) })
 	case core.Release:

@@ -14,14 +14,13 @@ import (
 // cluster models what Raft gives the masters: one committed log, at most one
 // leader that can add to it, and deposed leaders that do not know it yet.
 type cluster struct {
-	w       *world
-	masters []*master
-	// origin is the snapshot that the log continues after a restore.
-	origin, backup []byte
-	log            []logEntry
-	terms          uint64
-	leader         *term
-	electing       bool
+	w        *world
+	masters  []*master
+	backup   []byte
+	log      []logEntry
+	terms    uint64
+	leader   *term
+	electing bool
 	// lostTime bounds how far log time has fallen behind true time.
 	lostTime time.Duration
 	restores int
@@ -32,20 +31,26 @@ type logEntry struct {
 	madeAt, committedAt time.Duration
 }
 
+type snapshot struct {
+	data []byte
+	// entries is how much of the log it covers.
+	entries     int
+	installedAt time.Duration
+}
+
 type master struct {
 	name           string
 	up             bool
 	bootedAt, skew time.Duration
 	// state is nil until the master first needs it. A follower applies the
 	// log only then, but with the clock readings that it would have had.
-	state      *fsm.State
-	applied    int
-	clock      leader.Clock
-	snapshot   []byte
-	snapshotAt int
-	term       *term
-	wires      []*wire
-	lastConn   leader.ConnID
+	state    *fsm.State
+	applied  int
+	clock    leader.Clock
+	snapshot snapshot
+	term     *term
+	wires    []*wire
+	lastConn leader.ConnID
 }
 
 func (c *cluster) begin(w *world) {
@@ -70,21 +75,20 @@ func (c *cluster) applyNext(m *master) (*fsmpb.Entry, *fsm.Changes) {
 	m.applied++
 	entry, err := fsm.DecodeEntry(next.data)
 	c.w.must(err)
-	changes := m.state.Apply(entry)
-	m.clock.Observe(m.state.Time, max(next.committedAt-m.bootedAt, 0))
-	return entry, changes
+	return entry, m.state.Apply(entry)
 }
 
 func (c *cluster) catchUp(m *master) {
 	if m.state == nil {
-		m.state, m.applied, m.clock = fsm.New(), m.snapshotAt, leader.Clock{}
-		if m.snapshot != nil {
-			m.state = c.load(m.snapshot)
-			m.clock.Observe(m.state.Time, 0)
+		m.state, m.applied, m.clock = fsm.New(), m.snapshot.entries, leader.Clock{}
+		if m.snapshot.data != nil {
+			m.state = c.load(m.snapshot.data)
+			m.clock.Follow(m.state.Time, max(m.snapshot.installedAt-m.bootedAt, 0))
 		}
 	}
 	for m.applied < len(c.log) {
 		c.applyNext(m)
+		m.clock.Follow(m.state.Time, max(c.log[m.applied-1].committedAt-m.bootedAt, 0))
 	}
 }
 
@@ -165,16 +169,17 @@ func (c *cluster) restore() {
 	c.restores++
 	state := c.load(c.backup)
 	c.w.must(state.BeginEpoch(uint64(1000 * c.restores)))
-	c.origin, c.log, c.terms = c.save(state), nil, 0
+	c.log, c.terms = nil, 0
+	origin := snapshot{data: c.save(state)}
 	for _, m := range c.masters {
-		m.snapshot, m.snapshotAt = c.origin, 0
+		m.snapshot = origin
 	}
 }
 
 // checkReplicas compares the leader's state with one rebuilt from another master's snapshot and the log's tail.
 func (c *cluster) checkReplicas() {
 	other := pick(c.w, c.masters...)
-	rebuilt := &master{snapshot: other.snapshot, snapshotAt: other.snapshotAt}
+	rebuilt := &master{snapshot: other.snapshot}
 	c.catchUp(rebuilt)
 	if !bytes.Equal(c.save(rebuilt.state), c.save(c.leader.master.state)) {
 		c.w.fail("P4: the snapshot of %s and the log's tail do not give the leader's state", other.name)

@@ -22,7 +22,7 @@ type fault struct {
 	inject func(strike)
 }
 
-var faults = []fault{
+var allFaults = []fault{
 	{"frames are dropped, repeated and delayed", 8, func(s strike) {
 		s.host.lossyUntil = max(s.host.lossyUntil, s.now+s.lasting)
 		s.host.disturb(s.lasting + longestDelay)
@@ -57,6 +57,7 @@ var faults = []fault{
 		s.host.skew, s.master.skew = s.between(-time.Hour, time.Hour), s.between(-time.Hour, time.Hour)
 	}},
 	{"a master crashes", 5, func(s strike) { s.cluster.crash(s.master, s.lasting) }},
+	{"the leader restarts", 5, onLeader(func(s strike, t *term) { s.cluster.crash(t.master, s.lasting/100) })},
 	{"all masters crash", 1, func(s strike) {
 		for _, m := range s.cluster.masters {
 			s.cluster.crash(m, s.between(0, s.lasting))
@@ -74,7 +75,7 @@ var faults = []fault{
 		s.disturbAll(s.lasting / 4)
 	})},
 	{"a snapshot is installed", 2, onLeader(func(s strike, t *term) {
-		s.master.snapshot, s.master.snapshotAt = s.cluster.save(t.master.state.Copy()), t.master.applied
+		s.master.snapshot = snapshot{s.cluster.save(t.master.state.Copy()), t.master.applied, s.now}
 	})},
 	{"a backup is made, and restored later", 1, onLeader(func(s strike, t *term) {
 		s.cluster.backup = s.cluster.save(t.master.state.Copy())
@@ -104,14 +105,24 @@ func onLeader(inject func(strike, *term)) func(strike) {
 	}
 }
 
+// temptFate may put a fault right behind a call, where races are.
+func (w *world) temptFate() {
+	if w.chance(0.3) {
+		w.after(w.between(0, pick(w, 3*ms, 15*ms, 500*ms)), w.injectFault)
+	}
+}
+
 func (w *world) injectFault() {
+	if !w.stormy() {
+		return
+	}
 	total := 0
-	for _, f := range faults {
+	for _, f := range w.faults {
 		total += f.weight
 	}
 	s := strike{w, pick(w, w.hosts...), pick(w, w.cluster.masters...), w.between(ms, pick(w, 50*ms, time.Second, 4*time.Second))}
 	chosen := w.IntN(total)
-	for _, f := range faults {
+	for _, f := range w.faults {
 		if chosen -= f.weight; chosen < 0 {
 			w.Faults++
 			w.note("FAULT: %s (%s, %s, %v)", f.name, s.host.name, s.master.name, s.lasting)

@@ -27,6 +27,10 @@ var unfinished = finish{askedAt: never, forcedAt: never, mayExpireAt: never, at:
 // earliest is the first moment at which the app can have finished.
 func (f *finish) earliest() time.Duration { return min(f.askedAt, f.mayExpireAt) }
 
+func (a *app) earliestHardStop() time.Duration {
+	return min(a.finish.earliest()+a.w.grace, a.finish.forcedAt)
+}
+
 func (a *app) confirmFinish() {
 	if a.finish.at == never {
 		a.w.note("%s is known to be finished", a.name)
@@ -43,6 +47,7 @@ func (w *world) teardown(a *app, force bool) {
 	if force {
 		a.finish.forcedAt = min(a.finish.forcedAt, w.now)
 	}
+	w.temptFate()
 	w.someLeader().do(func(l *leader.Leader) {
 		l.Teardown(a.id, force, access.Local(), func(err error) {
 			if err == nil {

@@ -68,7 +68,7 @@ func (t *task) mayStop(hard bool) bool {
 	case slices.ContainsFunc(t.launch.tasks, func(other *task) bool { return other != t && (other.failed || other.killAskedAt < never) }):
 		return true
 	case hard:
-		return w.now >= min(askedAt+t.killPolicy, finish.earliest()+w.grace, finish.forcedAt)
+		return w.now >= min(askedAt+t.killPolicy, t.app.earliestHardStop())
 	}
 	return w.now >= askedAt
 }

@@ -255,6 +255,7 @@ func (a *app) accept(offer *mesos.Offer, refuse time.Duration, launches []*launc
 			}
 		}
 	}
+	w.temptFate()
 	a.call(client.Accept(offer, refuse, operations...), func() {
 		for _, l := range launches {
 			l.answered = true
@@ -270,11 +271,12 @@ func (t *task) kill() {
 	}
 	a.w.note("%s kills %s", a.name, t.id)
 	t.killAskedAt = min(t.killAskedAt, a.w.now)
+	a.w.temptFate()
 	a.call(client.Kill(t.id), func() { t.killTaken = true })
 }
 
 func (a *app) updated(status *mesos.TaskStatus) {
-	a.w.note("%s hears that %s is %s (%s) %s", a.name, status.TaskId.GetValue(), status.GetState(), status.GetReason(), status.GetMessage())
+	a.w.note("%s hears that %s is %s %s", a.name, status.TaskId.GetValue(), status.GetState(), status.GetMessage())
 	a.w.checkUpdate(a.w.tasks[status.TaskId.GetValue()], status)
 	switch {
 	case status.Uuid == nil:

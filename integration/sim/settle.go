@@ -64,6 +64,8 @@ func (w *world) unaccounted() string {
 		for _, t := range a.tasks {
 			switch {
 			case t.end != nil || t.restored:
+			case w.cluster.restores > 0 && !t.launch.answered:
+				// An agent may yet bring the task, so its reconciliation has no answer.
 			case !t.alive || t.limited || !t.process.mainAlive:
 				return fmt.Sprintf("P3: %s does not run, and its scheduler has no end for it", t.id)
 			case t.killTaken && (t.killPolicy < patience || !t.process.signalled && !t.launch.custom):

@@ -33,7 +33,10 @@ func describeUp(up *link.Up) string {
 		}
 	}
 	for _, update := range up.GetUpdates().GetUpdates() {
-		text += fmt.Sprintf(" %v#%d:%s", update.Key.Value(), update.Number, update.Status.GetState())
+		text += fmt.Sprintf(" %v#%d", update.Key.Value(), update.Number)
+		if update.Status != nil {
+			text += ":" + update.Status.GetState().String()
+		}
 	}
 	return text
 }

@@ -48,6 +48,7 @@ type world struct {
 	stormEnd time.Duration
 	done     bool
 
+	faults  []fault
 	cluster cluster
 	hosts   []*host
 	apps    []*app
@@ -87,6 +88,11 @@ func (w *world) populate() {
 		w.fenceAfter = 3 * time.Second
 	}
 	w.stormEnd = w.between(100*ms, pick(w, 500*ms, 2*time.Second, 6*time.Second))
+	// Some schedules have few kinds of fault, so that those come thick and fast.
+	w.faults = allFaults
+	if w.chance(0.5) {
+		w.faults = []fault{pick(w, allFaults...), pick(w, allFaults...), pick(w, allFaults...)}
+	}
 	w.cluster.begin(w)
 	for i := range pick(w, 1, 1, 2, 2, 3) {
 		w.addHost(i)
@@ -94,7 +100,7 @@ func (w *world) populate() {
 	for i := range pick(w, 1, 2, 2, 3) {
 		w.addApp(i)
 	}
-	for range w.IntN(8) {
+	for range w.IntN(9) {
 		w.after(w.between(0, w.stormEnd), w.injectFault)
 	}
 	w.after(w.stormEnd, w.settle)

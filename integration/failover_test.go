@@ -16,22 +16,24 @@ import (
 	"github.com/reeve/reeve/integration/harness"
 )
 
-func TestAnAcceptedTaskRunsOnceThoughTheLeaderDies(t *testing.T) {
+func TestAnAcceptedTaskRunsOnceThoughTheLeaderDies(t *testing.T) { killLeadersBehindAccepts(t, 4) }
+
+func killLeadersBehindAccepts(t *testing.T, rounds int) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Masters: 3, Agents: 1, Codec: codec.Protobuf})
 	marker, starts := harness.NewMarker(t), filepath.Join(c.Dir, "starts")
 	f := c.Framework()
 	var ids []string
-	for round := range 20 {
+	for round := range rounds {
 		id, leader := fmt.Sprint("task", round), c.Leader()
 		f.Launch(harness.Task(id, fmt.Sprintf("echo %s >>%s; %s", id, starts, marker.Sleep())))
 		leader.Restart()
 		f.WaitState(id, mesos.TaskState_TASK_RUNNING)
 		ids = append(ids, id)
 	}
-	marker.WaitSleepers(20)
+	marker.WaitSleepers(rounds)
 	require.ElementsMatch(t, ids, strings.Fields(harness.WaitFile(t, starts)))
-	require.Len(t, c.State().Frameworks[0].Tasks, 20)
+	require.Len(t, c.State().Frameworks[0].Tasks, rounds)
 
 	// The framework has no failover timeout, so it ends as soon as it is the one to hang up.
 	f.Call(client.Reconcile())

@@ -45,7 +45,7 @@ lint-examples: ## The Python, JavaScript and shell of the examples and npm drive
 	npm --prefix integration/clients run check
 
 shellcheck:
-	shellcheck --external-sources scripts/*.sh scripts/cluster/*.sh packaging/deb/*
+	shellcheck --external-sources .ci/run scripts/*.sh scripts/cluster/*.sh packaging/deb/*
 
 test-ui: ## The web UI, in Chromium or Chrome
 	go test -trimpath -count 1 -tags browser ./integration/browser

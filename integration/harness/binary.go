@@ -56,7 +56,7 @@ var binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	defer lock.Close()
-	build := exec.Command("go", "build", "-o", path, "./cmd/reeve")
+	build := exec.Command("go", "build", "-trimpath", "-o", path, "./cmd/reeve")
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building reeve: %w\n%s", err, output)

@@ -21,12 +21,12 @@ func loadEveryCPU(t *testing.T) {
 	}
 }
 
-func TestSoakLimitsKeepTheirReasonsUnderLoad(t *testing.T) {
+func TestSoakLimitsUnderLoad(t *testing.T) {
 	loadEveryCPU(t)
-	everyLimitKeepsItsReason(t, 200)
-}
-
-func TestSoakLimitsSurviveKillsUnderLoad(t *testing.T) {
-	loadEveryCPU(t)
-	limitsSurviveKills(t, 200)
+	for name, test := range map[string]func(*testing.T, int){"undisturbed": everyLimitKeepsItsReason, "with kills": limitsSurviveKills} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, 200)
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -47,6 +48,7 @@ func (t *Tree) HoldKeeperLeaf() error {
 
 // HoldLeaf stands in for Fork where there are no cgroups. It makes the calling
 // process a subreaper whose descendants are the leaf, until it exits or calls release.
+// Release, which may be repeated, leaves the Totals of the descendants that were reaped.
 func (t *Tree) HoldLeaf(leaf Leaf) (release func(), err error) {
 	if err := t.makeLeaf(leaf); err != nil {
 		return nil, err
@@ -54,7 +56,14 @@ func (t *Tree) HoldLeaf(leaf Leaf) (release func(), err error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, err
 	}
-	return holdDir(t.Plain + leaf.path())
+	unlock, err := holdDir(t.Plain + leaf.path())
+	if err != nil {
+		return nil, err
+	}
+	return sync.OnceFunc(func() {
+		saveReapedTotals(t.Plain + leaf.path())
+		unlock()
+	}), nil
 }
 
 // Fork calls fork, which must pass attr to syscall.ForkExec, so that the child

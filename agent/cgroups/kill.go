@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 	"time"
 
@@ -98,6 +99,9 @@ func (t *Tree) remove(ctx context.Context, path string) error {
 }
 
 func (t *Tree) removeDirs(path string) error {
+	if !t.HasCgroups() {
+		return os.RemoveAll(t.Plain + path)
+	}
 	for _, dir := range t.dirs() {
 		if ignoreMissing(rmdir(dir+path)) == nil {
 			continue

@@ -3,7 +3,9 @@
 package cgroups
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -31,6 +33,36 @@ func holdDir(dir string) (release func(), err error) {
 		return nil, pathError("lock", dir, err)
 	}
 	return func() { unix.Close(fd) }, nil
+}
+
+// totalsFile is where a leaf's subreaper leaves what a cgroup would have counted.
+const totalsFile = "/totals"
+
+// saveReapedTotals has only the peak of the largest process. A child begins with its
+// parent's peak, so one that is no higher says nothing about the task, and is left out.
+func saveReapedTotals(dir string) {
+	var reaped unix.Rusage
+	if unix.Getrusage(unix.RUSAGE_CHILDREN, &reaped) != nil {
+		return
+	}
+	text := fmt.Appendf(nil, "cpu_nanos %d\n", reaped.Utime.Nano()+reaped.Stime.Nano())
+	if uint64(reaped.Maxrss) > ownPeakKilobytes() {
+		text = fmt.Appendf(text, "peak_bytes %d\n", reaped.Maxrss<<10)
+	}
+	_ = os.WriteFile(dir+totalsFile, text, 0o600) // without it, they are unknown
+}
+
+// ownPeakKilobytes, unlike getrusage, leaves out what the process had before exec.
+func ownPeakKilobytes() uint64 {
+	status, _ := readControl("/proc/self/status")
+	_, rest, _ := bytes.Cut(status, []byte("VmHWM:"))
+	amount, _, _ := bytes.Cut(rest, []byte("kB"))
+	return number(amount)
+}
+
+func reapedTotals(dir string) Totals {
+	saved := readCounters(dir + totalsFile)
+	return Totals{PeakMemoryBytes: saved.get("peak_bytes"), CPUNanos: saved.get("cpu_nanos")}
 }
 
 // holders returns the directories at or beneath path that are locked, by holder.

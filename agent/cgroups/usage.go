@@ -20,6 +20,9 @@ type Totals struct {
 
 // Totals returns what a leaf has used in its life.
 func (t *Tree) Totals(leaf Leaf) Totals {
+	if !t.HasCgroups() {
+		return reapedTotals(t.Plain + leaf.path())
+	}
 	totals := Totals{PeakMemoryBytes: t.peakMemory(containerPath(leaf.Container))}
 	if t.Unified != "" {
 		totals.CPUNanos = readCounters(t.Unified+leaf.path()+"/cpu.stat").get("usage_usec") * 1000

@@ -100,6 +100,7 @@ func reapLeaf(treeDescription string) error {
 	if err != nil {
 		return keeper.sendNow(notStarted(fmt.Errorf("cannot enter the container: %w", err)))
 	}
+	defer release()
 	main, err := forkExec(command, []uintptr{0, 1, 2}, &syscall.SysProcAttr{})
 	if err != nil {
 		release()

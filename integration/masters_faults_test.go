@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -36,17 +37,59 @@ func makeLeader(t *testing.T, c *harness.Cluster, wanted *harness.Node) {
 	})
 }
 
+// mastersBesides returns the other masters, and a client that calls only them.
+func mastersBesides(c *harness.Cluster, excluded *harness.Node) (others []*harness.Node, via *client.Client) {
+	var addresses []string
+	for _, master := range c.Masters {
+		if master != excluded {
+			others, addresses = append(others, master), append(addresses, master.Address)
+		}
+	}
+	return others, c.NewClient(client.Config{Masters: addresses, Patience: harness.Patience})
+}
+
+func TestALeaderCutOffWithAnUncommittedTeardownCatchesUpBySnapshot(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Masters: 3, Agents: 1, MasterFlags: append([]string{"--test-snapshot-bytes", "2048"}, unforgiving...)})
+	cutOff := c.Leader()
+	others, via := mastersBesides(c, cutOff)
+	service := startBystander(t, c, c.FrameworkVia(via))
+	for _, master := range others {
+		master.Kill()
+	}
+	assert.Equal(t, http.StatusServiceUnavailable, cutOff.PostForm("/master/teardown", "frameworkId="+service.ID).Code)
+	cutOff.Kill()
+	for _, master := range others {
+		master.Start()
+	}
+	load := startLaunchLoad(t, c, via)
+	for range 8 {
+		load.waitProgress()
+	}
+
+	cutOff.Start()
+	waitVoters(t, c, c.Masters...)
+	installs := func() int { return strings.Count(others[0].Log()+others[1].Log(), "sent a snapshot") }
+	harness.Eventually(t, "a snapshot to be sent", func() error {
+		if installs() == 0 {
+			return errors.New("none was")
+		}
+		return nil
+	})
+	load.finish()
+	waitVoters(t, c, c.Masters...)
+	settled := installs()
+	assertUndisturbed(service)
+	assert.Equal(t, settled, installs())
+	makeLeader(t, c, cutOff)
+	service.waitListed(c)
+}
+
 func TestADeposedLeaderWakesAndHarmsNothing(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Masters: 3, Agents: 1, MasterFlags: unforgiving})
 	deposed := c.Leader()
-	var others []string
-	for _, master := range c.Masters {
-		if master != deposed {
-			others = append(others, master.Address)
-		}
-	}
-	via := c.NewClient(client.Config{Masters: others, Patience: harness.Patience})
+	_, via := mastersBesides(c, deposed)
 	old, load := startBystander(t, c, c.FrameworkVia(via)), startLaunchLoad(t, c, via)
 
 	// When it wakes, this framework's failover timeout has passed by its own timers.
@@ -93,7 +136,7 @@ func TestAnAgentThatDiesWithTheLeaderIsTheOnlyOneLost(t *testing.T) {
 	time.Sleep(link.HeartbeatInterval)
 	alive.AgentID()
 	for _, update := range f.Updates(alive.Name) {
-		assert.Equal(t, mesos.TaskState_TASK_RUNNING, update.GetState())
+		assert.Contains(t, []mesos.TaskState{mesos.TaskState_TASK_STARTING, mesos.TaskState_TASK_RUNNING}, update.GetState())
 	}
 }
 

@@ -1,6 +1,7 @@
 export CGO_ENABLED := 0
 
 .PHONY: build dev demo test race soak sim mutants test-cgroup2 test-spark lint-examples test-ui lint-ui dist cluster test-systemd test-vagrant shellcheck lint generate clean
+.PHONY: chaos chaos-short fuzz golden
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -58,6 +59,15 @@ sim: ## A million seeded schedules
 
 mutants: ## Put known bugs back, and see the simulator catch each
 	go test -trimpath -count 1 -tags mutants ./integration/sim -v -run Catches
+
+chaos: ## 2,000 faults over 100,000 tasks, in about 25 minutes; needs root
+	CHAOS_FAULTS=2000 CHAOS_TASKS=100000 go test -trimpath -v -count 1 -timeout 2h -tags chaos ./integration/chaos
+
+chaos-short: ## Every kind of fault, in about 40 seconds; needs root
+	go test -trimpath -v -count 1 -tags chaos ./integration/chaos
+
+fuzz: ## Each fuzz target for FUZZTIME (30s); ONLY=pattern chooses among them
+	scripts/fuzz.sh
 
 lint:
 	golangci-lint run

@@ -45,7 +45,11 @@ func Inside(t *testing.T, env ...string) bool {
 		}
 	}
 	t.Parallel()
-	again := exec.Command(os.Args[0], "-test.v", "-test.timeout=20m", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	var timeout time.Duration
+	if deadline, ok := t.Deadline(); ok {
+		timeout = time.Until(deadline) * 19 / 20 // The second process times out first, so that its stacks are shown.
+	}
+	again := exec.Command(os.Args[0], "-test.v", "-test.timeout="+timeout.String(), "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
 	again.Env = slices.Concat(os.Environ(), env, []string{insideVariable + "=1"})
 	again.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	output, err := again.CombinedOutput()

@@ -76,7 +76,7 @@ function stateChoices(status, chosen) {
 /** @type {(status: Snapshot, query: Query) => Element} */
 const taskList = (status, query) => h("section", { class: "panel", "data-key": "tasks", "aria-label": "Tasks" },
   h("div", { class: "bar" }, field("search", "Search tasks by name or ID"), stateChoices(status, query.state)),
-  taskTable(status, "No task matches."), pager(status.matched.tasks));
+  pager(status.matched.tasks), taskTable(status, "No task matches."));
 
 /** @type {Page} */
 async function tasks(query, signal) {
@@ -90,7 +90,7 @@ async function frameworks(query, signal) {
   return () => [
     heading("Frameworks"),
     h("section", { class: "panel" }, h("div", { class: "bar" }, field("search", "Search frameworks by name or ID")),
-      frameworkTable(status, "No framework matches."), pager(status.matched.frameworks)),
+      pager(status.matched.frameworks), frameworkTable(status, "No framework matches.")),
   ];
 }
 
@@ -100,7 +100,7 @@ async function agents(query, signal) {
   return () => [
     heading("Agents", removableFilter("agent", `only ${status.agents[0]?.hostname ?? query.agent}`)),
     h("section", { class: "panel" }, h("div", { class: "bar" }, field("search", "Search agents by name, address or ID")),
-      agentTable(status, "No agent matches."), pager(status.matched.agents)),
+      pager(status.matched.agents), agentTable(status, "No agent matches.")),
   ];
 }
 
@@ -109,8 +109,9 @@ async function lingering(query, signal) {
   const status = await getPage("lingering,hard_stops", query, signal);
   return () => [
     heading("Lingering", h("span", { class: "quiet" }, "What a finished framework still holds when its grace ends is killed.")),
+    pager(Math.max(status.matched.lingering ?? 0, status.matched.hard_stops ?? 0)),
     panel("Finished, with something left", undefined, lingeringTable(status)),
-    panel("Hard stops", undefined, hardStopTable(status), pager(Math.max(status.matched.lingering ?? 0, status.matched.hard_stops ?? 0))),
+    panel("Hard stops", undefined, hardStopTable(status)),
   ];
 }
 

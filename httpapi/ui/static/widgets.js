@@ -87,7 +87,10 @@ export function choices(name, options) {
 export const removableFilter = (name, label) =>
   currentRoute().query[name] && h("a", { class: "button", href: hrefWith({ [name]: "" }), title: "Remove this filter" }, `${label} ×`);
 
-/** @type {(matched?: number) => Child} */
+/**
+ * Goes above its table, where Tab reaches it before the rows.
+ * @type {(matched?: number) => Child}
+ */
 export function pager(matched = 0) {
   const offset = Number(currentRoute().query.offset ?? 0);
   const last = Math.max(Math.ceil(matched / pageSize) - 1, 0) * pageSize;

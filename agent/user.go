@@ -32,6 +32,11 @@ func lookUpUser(name, hostname string) (*keeper.User, error) {
 	if err != nil {
 		return nil, fmt.Errorf("looking up user %q: %w", name, err)
 	}
+	return identityOf(account)
+}
+
+func identityOf(account *user.User) (*keeper.User, error) {
+	name := account.Username
 	groups, err := account.GroupIds()
 	if err != nil {
 		return nil, fmt.Errorf("looking up the groups of user %q: %w", name, err)
@@ -43,6 +48,10 @@ func lookUpUser(name, hostname string) (*keeper.User, error) {
 			return nil, fmt.Errorf("user %q has the ID %q, which is not a number", name, text)
 		}
 		ids = append(ids, uint32(id))
+	}
+	// The masters allow or forbid root by its name alone.
+	if ids[0] == 0 && name != "root" {
+		return nil, fmt.Errorf("user %q is root under another name: ask for root, which the principal must be allowed", name)
 	}
 	return &keeper.User{UID: ids[0], GID: ids[1], Groups: ids[2:]}, nil
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/reeve/reeve/api/client"
+	"github.com/reeve/reeve/api/mesos/masterpb"
 	"github.com/reeve/reeve/api/transport"
 	"github.com/reeve/reeve/httpapi/guard"
 	"github.com/reeve/reeve/integration/harness"
@@ -107,9 +109,9 @@ func TestWhoMayCallEveryRoute(t *testing.T) {
 func routeCallers(t *testing.T, keys harness.Keys, callee transport.Role) map[string]*http.Client {
 	callers := map[string]*http.Client{}
 	for name, config := range map[string]transport.ClientConfig{"stranger": {CAFile: keys.CA}, "ann": keys.As("ann"), "ops": keys.As("ops")} {
-		client, err := transport.NewClient(config)
+		access, err := transport.NewClient(config)
 		require.NoError(t, err)
-		callers[name] = client.HTTP
+		callers[name] = access.HTTP
 	}
 	for role, key := range map[transport.Role]string{transport.Master: keys.Cluster, transport.Agent: keys.Agent} {
 		network, err := transport.New(transport.Config{Role: role, KeyFile: key})
@@ -134,4 +136,30 @@ func whoIsAdmitted(t *testing.T, callers map[string]*http.Client, method, url st
 		// An upload also needs its framework's token, which is asked for only of those who may call the route.
 		return !strings.Contains(string(why), "token")
 	})
+}
+
+// typedCall is a call of the operator API with nothing but its type.
+func typedCall(kind string) client.Request {
+	return client.Request{
+		Method: http.MethodPost, Path: "/api/v1", Body: []byte(`{"type": "` + kind + `"}`),
+		Header: http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json"}},
+	}
+}
+
+// The operator API is one route, so each of its calls says for itself who may make it.
+func TestOnlyOperatorsChangeTheCluster(t *testing.T) {
+	t.Parallel()
+	keys := harness.NewKeys(t)
+	c := harness.Start(t, keys.Secure(harness.Options{}))
+	ann := clientAs(t, keys, "ann", c.Masters[0])
+	ofAnyPrincipal := regexp.MustCompile(`^(GET_.*|LIST_FILES|READ_FILE|TEARDOWN|UNKNOWN)$`)
+	for kind := range masterpb.Call_Type_value {
+		if kind == "SUBSCRIBE" { // It never ends.
+			continue
+		}
+		_, err := ann.Read(harness.Context(t), typedCall(kind))
+		if status := client.StatusCode(err); status != http.StatusNotImplemented {
+			assert.Equal(t, kind == "GET_FLAGS" || !ofAnyPrincipal.MatchString(kind), status == http.StatusForbidden, "%s: %v", kind, err)
+		}
+	}
 }

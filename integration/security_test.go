@@ -1,10 +1,13 @@
 package integration
 
 import (
+	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -105,7 +108,9 @@ func clientAs(t *testing.T, keys harness.Keys, principal string, node *harness.N
 func TestAPrincipalIsHeldToItsOwnFrameworksUsersAndRoles(t *testing.T) {
 	t.Parallel()
 	keys := harness.NewKeys(t)
-	c := harness.Start(t, keys.Secure(harness.Options{Masters: 3, Agents: 1}))
+	c := harness.New(t, keys.Secure(harness.Options{Masters: 3, Agents: 1}))
+	c.Agents[0].Env = append(c.Agents[0].Env, "AWS_SECRET_ACCESS_KEY=the-agents-own")
+	c.Start()
 	follower, marker := c.Follower(), harness.NewMarker(t)
 	cliAs := func(principal, command string, args ...string) harness.Result {
 		return c.CLI(append([]string{command, "--master", follower.Address, "--principal", principal}, args...)...)
@@ -119,7 +124,7 @@ func TestAPrincipalIsHeldToItsOwnFrameworksUsersAndRoles(t *testing.T) {
 
 	logs := cliAs("ann", "logs", "anns-task").Stdout
 	assert.Contains(t, logs, "PASSWORD=hush-hush")
-	assert.NotContains(t, logs, "REEVE_")
+	assert.NotContains(t, logs, "the-agents-own")
 	if os.Geteuid() == 0 {
 		assert.Regexp(t, "^nobody\n", logs)
 		assert.Equal(t, "daemon\n", cliAs("ann", "run", "--user", "daemon", "--role", "batch", "--", "id", "-un").Stdout)
@@ -139,11 +144,10 @@ func TestAPrincipalIsHeldToItsOwnFrameworksUsersAndRoles(t *testing.T) {
 	assert.NotContains(t, cliAs("bob", "status").Stdout, "anns-task")
 	assert.Contains(t, cliAs("ann", "status").Stdout, "anns-task")
 	assertCannotTakeOver(t, bob, f.ID)
+	assertOnlyAnnSees(t, keys, follower, "/state", "/frameworks", "/tasks", "/master/status", "GET_STATE", "GET_TASKS")
+	assertOnlyAnnSees(t, keys, c.Agents[0], "/state", "/containers", "GET_STATE", "GET_TASKS", "GET_EXECUTORS", "GET_CONTAINERS")
 	for _, node := range []*harness.Node{follower, c.Agents[0]} {
-		state, err := clientAs(t, keys, "bob", node).Read(harness.Context(t), client.Request{Path: "/state"})
-		require.NoError(t, err)
-		assert.NotContains(t, string(state), "anns-task", node.Name)
-		for _, text := range []string{string(node.Get("/state")), string(node.Get("/flags")), node.Log(), c.Leader().Log()} {
+		for _, text := range []string{string(node.Get("/flags")), node.Log(), c.Leader().Log()} {
 			assert.NotContains(t, text, "hush-hush", node.Name)
 			assert.NotContains(t, text, harness.Secret(""), node.Name)
 		}
@@ -159,6 +163,62 @@ func TestAPrincipalIsHeldToItsOwnFrameworksUsersAndRoles(t *testing.T) {
 	assert.Empty(t, marker.PIDs())
 	assert.Equal(t, logs, cliAs("ann", "logs", "anns-task").Stdout)
 	assertRefused(t, cliAs("bob", "logs", "--framework", f.ID, "anns-task"), "403")
+}
+
+// assertOnlyAnnSees takes paths, and types of operator calls.
+func assertOnlyAnnSees(t *testing.T, keys harness.Keys, node *harness.Node, listings ...string) {
+	for _, principal := range []string{"ann", "bob"} {
+		caller := clientAs(t, keys, principal, node)
+		for _, listing := range listings {
+			request := client.Request{Path: listing}
+			if listing[0] != '/' {
+				request = typedCall(listing)
+			}
+			answer, err := caller.Read(harness.Context(t), request)
+			require.NoError(t, err)
+			assert.Equal(t, principal == "ann", strings.Contains(string(answer), "anns-task"), "%s of %s, for %s", listing, node.Name, principal)
+			assert.NotContains(t, string(answer), "hush-hush", "%s of %s", listing, node.Name)
+		}
+	}
+}
+
+func TestAClientWithNeitherTLSNorCredentialsIsANamedPrincipal(t *testing.T) {
+	t.Parallel()
+	keys := harness.NewKeys(t)
+	c := harness.Start(t, keys.Secure(harness.Options{Agents: 1, MasterFlags: []string{"--plain-http", "--anonymous-from", "127.0.0.0/8=legacy"}}))
+	plain, err := client.New(client.Config{Masters: []string{"http://" + c.Masters[0].Address}, Transport: &http.Transport{}, Patience: harness.Patience})
+	require.NoError(t, err)
+	f := c.FrameworkVia(plain)
+	f.Launch(harness.Task("old", "true"))
+	f.WaitState("old", mesos.TaskState_TASK_FINISHED)
+	assert.Equal(t, "legacy", statusOf(t, c).Frameworks[0].Principal)
+	_, err = plain.Read(harness.Context(t), client.Request{Path: "/flags"})
+	assert.ErrorContains(t, err, `"legacy" is not an operator`)
+}
+
+func TestAFullMasterStillHearsAgentsAndTearsDown(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Agents: 1, MasterFlags: []string{"--max-pending-calls", "8"}})
+	master, marker, f := c.Masters[0], harness.NewMarker(t), c.Framework()
+	f.Run(harness.Task("victim", marker.Sleep()))
+	asJSON := http.Header{"Content-Type": {"application/json"}}
+	deep := master.HTTP(http.MethodPost, "/api/v1/scheduler", asJSON, `{"extra": `+strings.Repeat("[", 10_001)+strings.Repeat("]", 10_001)+`}`)
+	assert.Equal(t, http.StatusBadRequest, deep.Code)
+	assert.Contains(t, deep.Body, "depth")
+
+	harness.Eventually(t, "calls with unfinished bodies to fill the master", func() error {
+		slow, err := net.Dial("tcp", master.Address)
+		require.NoError(t, err)
+		t.Cleanup(func() { slow.Close() })
+		fmt.Fprintf(slow, "POST /api/v1/scheduler HTTP/1.1\r\nHost: %s\r\nContent-Length: 100\r\n\r\n{", master.Address)
+		if answer := master.HTTP(http.MethodGet, "/state", nil, ""); answer.Code != http.StatusServiceUnavailable || answer.Header.Get("Retry-After") != "1" {
+			return fmt.Errorf("it answers %d", answer.Code)
+		}
+		return nil
+	})
+	// Only the agent's heartbeat can confirm that nothing is left.
+	assert.Contains(t, f.Teardown("wait=true"), `"done": true`)
+	assert.Empty(t, marker.PIDs())
 }
 
 func assertCannotTakeOver(t *testing.T, thief *client.Client, id string) {

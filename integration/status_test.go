@@ -116,6 +116,28 @@ func TestNamesStayTextInCommandsAndLogs(t *testing.T) {
 	}
 }
 
+func TestJSONLogsAndProfiles(t *testing.T) {
+	t.Parallel()
+	flags := []string{"--log-json", "--log-level", "debug"}
+	c := harness.Start(t, harness.Options{Agents: 1, MasterFlags: flags, AgentFlags: flags})
+	f := c.Framework()
+	f.Launch(harness.Task("brief", "true"))
+	f.WaitEnd("brief")
+	f.Teardown("wait=true")
+	for _, node := range []*harness.Node{c.Agents[0], c.Masters[0]} {
+		assert.Contains(t, string(node.Get("/debug/pprof/goroutine?debug=1")), "guard.(*Router).Serve")
+		node.Stop()
+		require.NotEmpty(t, node.Log())
+		for line := range strings.Lines(node.Log()) {
+			var record struct {
+				Message string `json:"@message"`
+			}
+			require.NoError(t, json.Unmarshal([]byte(line), &record), line)
+			assert.NotEmpty(t, record.Message, line)
+		}
+	}
+}
+
 func TestWhyAndDrain(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Agents: 1})

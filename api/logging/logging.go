@@ -17,16 +17,20 @@ func New(out io.Writer, name, level string, json bool) (hclog.Logger, error) {
 	if parsed == hclog.NoLevel {
 		return nil, fmt.Errorf("%q is not a log level; use trace, debug, info, warn, error or off", level)
 	}
-	if !json {
-		out = lineWriter{out}
+	lines := lineWriter{out, safetext.Line}
+	if json {
+		lines.escape = safetext.JSON
 	}
-	return hclog.New(&hclog.LoggerOptions{Name: name, Level: parsed, Output: out, JSONFormat: json}), nil
+	return hclog.New(&hclog.LoggerOptions{Name: name, Level: parsed, Output: lines, JSONFormat: json}), nil
 }
 
 // lineWriter relies on hclog handing over each record in one Write.
-type lineWriter struct{ out io.Writer }
+type lineWriter struct {
+	out    io.Writer
+	escape func(string) string
+}
 
 func (w lineWriter) Write(record []byte) (int, error) {
-	_, err := io.WriteString(w.out, safetext.Line(strings.TrimRight(string(record), "\n "))+"\n")
+	_, err := io.WriteString(w.out, w.escape(strings.TrimRight(string(record), "\n "))+"\n")
 	return len(record), err
 }

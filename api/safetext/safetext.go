@@ -2,9 +2,11 @@
 package safetext
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -14,6 +16,21 @@ func Line(text string) string { return escape(text, "") }
 
 // Block is Line for text of several lines: it keeps newlines and tabs.
 func Block(text string) string { return escape(text, "\n\t") }
+
+// JSON takes encoded JSON, and escapes the terminal controls that the encoding lets through. Its meaning stays the same.
+func JSON(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if r == '\n' || unicode.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	return safe.String()
+}
 
 func escape(text, keep string) string {
 	var out strings.Builder

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/reeve/reeve/api/safetext"
 )
@@ -39,17 +37,7 @@ func JSON[T any](out io.Writer, value T) error {
 	if err != nil {
 		return err
 	}
-	var safe strings.Builder
-	for _, r := range string(text) {
-		if r == '\n' || unicode.IsPrint(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	_, err = fmt.Fprintln(out, safe.String())
+	_, err = fmt.Fprintln(out, safetext.JSON(string(text)))
 	return err
 }
 

@@ -1,7 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build dev demo test race soak sim mutants test-cgroup2 test-spark lint-examples test-ui lint-ui dist cluster test-systemd test-vagrant shellcheck lint generate clean
-.PHONY: chaos chaos-short fuzz golden
+.PHONY: $(shell grep -o '^[a-z0-9-]*:' Makefile | tr -d :)
 
 build: ## One static binary, bin/reeve
 	go build -trimpath -o bin/reeve ./cmd/reeve
@@ -53,6 +52,12 @@ test-ui: ## The web UI, in Chromium or Chrome
 
 lint-ui: ## The web UI's types and style; needs npm
 	cd httpapi/ui && npm ci --ignore-scripts && npm run check
+
+bench: build ## One agent beside Nomad (if it is on PATH) and the floor; needs root and an idle machine
+	scripts/bench.sh -test.run BesideNomad -chart docs/images/bench.svg
+
+bench-features: build ## Each feature of an agent, at two sizes
+	scripts/bench.sh -test.run Features
 
 sim: ## A million seeded schedules
 	go test -trimpath -timeout 0 ./integration/sim -v -run Promises -schedules 1000000

@@ -1,0 +1,160 @@
+//go:build bench
+
+package node
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/reeve/reeve/api/client"
+	"github.com/reeve/reeve/api/codec"
+	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/mesos/schedulerpb"
+	"github.com/reeve/reeve/integration/harness"
+)
+
+// taskSize asks for disk, so that all three limits are watched.
+var taskSize = harness.Resources("cpus:0.1;mem:32;disk:100")
+
+type reeve struct {
+	*harness.Cluster
+	t      *testing.T
+	leader *harness.Node
+	codec  codec.Codec
+	// scheduler is the framework of the next job. It has subscribed, and holds no offer.
+	scheduler *client.Scheduler
+	launched  int
+}
+
+func startReeve(t *testing.T) *reeve {
+	c := harness.Start(t, harness.Options{Masters: 3, Agents: 1, Resources: "cpus:10000;mem:1000000;disk:1000000"})
+	r := &reeve{Cluster: c, t: t, leader: c.Leader(), codec: codec.JSON}
+	r.subscribe()
+	return r
+}
+
+func (r *reeve) subscribe() {
+	var err error
+	toLeader := r.NewClient(client.Config{Masters: []string{r.leader.Address}, Codec: r.codec})
+	r.scheduler, err = toLeader.NewScheduler(r.t.Context(), client.SchedulerConfig{
+		Framework: &mesos.FrameworkInfo{User: new(""), Name: new("bench")}, SuppressedRoles: []string{"*"},
+	})
+	require.NoError(r.t, err)
+}
+
+func (r *reeve) next() *schedulerpb.Event {
+	event, err := r.scheduler.Next()
+	require.NoError(r.t, err)
+	return event
+}
+
+func (r *reeve) task(argv ...string) *mesos.TaskInfo {
+	r.launched++
+	id := fmt.Sprint("task-", r.launched)
+	return &mesos.TaskInfo{
+		Name: &id, TaskId: &mesos.TaskID{Value: &id}, Resources: taskSize, Command: &mesos.CommandInfo{Shell: new(false), Value: &argv[0], Arguments: argv},
+	}
+}
+
+func (r *reeve) launch(count int, argv ...string) job {
+	return r.launchAdjusted(count, func(*mesos.TaskInfo) {}, argv...)
+}
+
+func (r *reeve) launchAdjusted(count int, adjust func(*mesos.TaskInfo), argv ...string) *reeveJob {
+	return r.accept(func() (operations []*mesos.Offer_Operation, tasks []*mesos.TaskInfo) {
+		for i := range count {
+			tasks = append(tasks, r.task(argv...))
+			adjust(tasks[i])
+		}
+		return []*mesos.Offer_Operation{client.Launch(tasks...)}, tasks
+	})
+}
+
+// accept asks for an offer first, so that allocation is timed too.
+func (r *reeve) accept(build func() ([]*mesos.Offer_Operation, []*mesos.TaskInfo)) *reeveJob {
+	require.NoError(r.t, r.scheduler.Call(r.t.Context(), client.Revive()))
+	var offers []*mesos.Offer
+	for len(offers) == 0 {
+		offers = r.next().GetOffers().GetOffers()
+	}
+	operations, tasks := build()
+	for _, task := range tasks {
+		task.AgentId = offers[0].AgentId
+	}
+	require.NoError(r.t, r.scheduler.Call(r.t.Context(), client.Suppress()))
+	require.NoError(r.t, r.scheduler.Call(r.t.Context(), client.Accept(offers[0], 0, operations...)))
+	return &reeveJob{r, len(tasks)}
+}
+
+type reeveJob struct {
+	*reeve
+	count int
+}
+
+func (j *reeveJob) await(reached func(*mesos.TaskStatus) bool) {
+	for seen := map[string]bool{}; len(seen) < j.count; {
+		switch status := j.next().GetUpdate().GetStatus(); {
+		case status == nil:
+		case reached(status):
+			seen[status.TaskId.GetValue()] = true
+		case status.GetState().Terminal():
+			require.Fail(j.t, "a task ended", "%v", status)
+		}
+	}
+}
+
+func (j *reeveJob) awaitRunning() {
+	j.await(func(s *mesos.TaskStatus) bool { return s.GetState() == mesos.TaskState_TASK_RUNNING })
+}
+
+func (j *reeveJob) awaitFinished() {
+	j.await(func(s *mesos.TaskStatus) bool { return s.GetState() == mesos.TaskState_TASK_FINISHED })
+}
+
+func (j *reeveJob) stop() {
+	answer := j.leader.PostForm("/master/teardown", "wait=true&frameworkId="+j.scheduler.FrameworkID().GetValue())
+	var teardown struct{ Logs string }
+	require.NoError(j.t, json.Unmarshal([]byte(answer.Body), &teardown), answer.Body)
+	require.Equal(j.t, "stored", teardown.Logs, answer.Body)
+	j.scheduler.Close()
+	j.subscribe()
+}
+
+func (r *reeve) agentRSS() int64 {
+	sum := rss(r.t, r.Agents[0].PID())
+	_, system := processes(r.t)
+	for _, p := range system {
+		if args, _ := p.CmdLine(); slices.Contains(args, "keeper") {
+			sum += rss(r.t, p.PID)
+		}
+	}
+	return sum
+}
+
+func (r *reeve) terms() (count int) {
+	for _, master := range r.Masters {
+		count += strings.Count(master.Log(), ": leading: ")
+	}
+	return count
+}
+
+func (r *reeve) killLeader() (func() bool, func()) {
+	dead := r.Leader()
+	survivors := r.NewClient(client.Config{Masters: slices.DeleteFunc(r.MasterAddresses(), func(a string) bool { return a == dead.Address })})
+	dead.Kill()
+	write := func() bool {
+		_, err := survivors.Read(r.t.Context(), client.Request{Method: http.MethodPut, Path: "/weights", Body: []byte(`[{"role": "bench", "weight": 2}]`)})
+		return err == nil
+	}
+	return write, func() {
+		dead.Start()
+		time.Sleep(catchUpTime)
+	}
+}

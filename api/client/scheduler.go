@@ -84,6 +84,9 @@ func (c *Client) NewScheduler(ctx context.Context, config SchedulerConfig) (*Sch
 // FrameworkID is the ID that the masters confirmed.
 func (s *Scheduler) FrameworkID() *mesos.FrameworkID { return s.id }
 
+// StreamID is that of the event that Next last returned. Only the goroutine that calls Next may ask.
+func (s *Scheduler) StreamID() string { return s.reading.StreamID }
+
 // Close hangs up, which starts the framework's failover timeout.
 func (s *Scheduler) Close() { s.end(ErrClosed) }
 

@@ -76,6 +76,20 @@ func (c *Client) URL(address, path string) string {
 	return c.scheme + "://" + address + path
 }
 
+// Dial connects to host:port as HTTP would, for a caller that writes its own requests. Each must have the header that it returns.
+func (c *Client) Dial(ctx context.Context, address string) (net.Conn, http.Header, error) {
+	pool, request := c.HTTP.Transport.(*authenticated), http.Request{Header: http.Header{}}
+	dial := pool.DialContext
+	if c.scheme == "https" {
+		dial = pool.DialTLSContext
+	}
+	if c.Principal != "" {
+		request.SetBasicAuth(pool.credential.Principal, pool.credential.Secret)
+	}
+	conn, err := dial(ctx, "tcp", address)
+	return conn, request.Header, err
+}
+
 func (c ClientConfig) credential() (access.Credential, error) {
 	if c.CredentialFile == "" {
 		if (c.Principal == "") != (c.Secret == "") {

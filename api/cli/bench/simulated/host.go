@@ -1,0 +1,188 @@
+package simulated
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reeve/reeve/api/client"
+	"github.com/reeve/reeve/api/codec"
+	"github.com/reeve/reeve/api/link"
+	"github.com/reeve/reeve/api/mesos/masterpb"
+	"github.com/reeve/reeve/api/transport"
+)
+
+const (
+	handshakes = 8
+	// redialAfter is longer than a real agent's, since here the dials of thousands fall on one host.
+	redialAfter = 5 * time.Second
+	reportGap   = 2 * time.Millisecond
+	retirers    = 32
+)
+
+// host holds the agents of one process.
+type host struct {
+	config   Config
+	network  *transport.Network
+	agents   []*agent
+	fail     context.CancelCauseFunc
+	dialling chan struct{}
+
+	mu       sync.Mutex
+	progress Progress
+	changed  chan struct{}
+}
+
+// Serve reads a Config as JSON from in, runs its agents, and writes their Progress to
+// out. When in or ctx ends, as they do however the caller ends, it marks the agents gone.
+func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
+	h := &host{dialling: make(chan struct{}, handshakes), changed: make(chan struct{}, 1)}
+	if err := json.NewDecoder(in).Decode(&h.config); err != nil {
+		return fmt.Errorf("this command is for `reeve bench` to start: %w", err)
+	}
+	operator, _, err := h.config.Client(codec.Protobuf)
+	if err != nil {
+		return err
+	}
+	if h.network, err = h.config.Network(); err != nil {
+		return err
+	}
+	running, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	h.fail = stop
+	context.AfterFunc(ctx, func() { stop(nil) })
+	go func() {
+		_, _ = io.Copy(io.Discard, in)
+		stop(nil)
+	}()
+	var connections sync.WaitGroup
+	for _, info := range h.config.infos() {
+		a := &agent{host: h, info: info, holdings: holdings{apps: map[string]*app{}, units: map[uint64]*unit{}}}
+		h.agents = append(h.agents, a)
+		connections.Go(func() { h.connect(running, a) })
+	}
+	go h.beat(running)
+	h.report(running, out)
+	connections.Wait()
+	if err = context.Cause(running); errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	return errors.Join(err, h.retire(context.WithoutCancel(ctx), operator))
+}
+
+// connect keeps an agent connected to every master. It dials the first, the
+// leader, last, so that an agent which is present has its warm connections.
+func (h *host) connect(ctx context.Context, a *agent) {
+	var connections sync.WaitGroup
+	defer connections.Wait()
+	for i := range h.config.Masters {
+		tried := make(chan struct{})
+		connections.Go(func() {
+			h.keepConnected(ctx, a, h.config.Masters[len(h.config.Masters)-1-i], sync.OnceFunc(func() { close(tried) }))
+		})
+		<-tried
+	}
+}
+
+func (h *host) keepConnected(ctx context.Context, a *agent, master string, tried func()) {
+	for {
+		h.dialling <- struct{}{}
+		conn, err := h.network.Upgrade(ctx, master, link.Path, link.Protocol, nil)
+		<-h.dialling
+		if tried(); err == nil {
+			keep := context.AfterFunc(ctx, func() { conn.Close() })
+			a.serve(conn)
+			keep()
+			conn.Close()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(redialAfter + rand.N(redialAfter)):
+		}
+	}
+}
+
+// beat spreads the agents' heartbeats evenly over each interval, as their own clocks would.
+func (h *host) beat(ctx context.Context) {
+	gap := link.HeartbeatInterval / time.Duration(len(h.agents))
+	for next, due := 0, time.Now(); ctx.Err() == nil; next = (next + 1) % len(h.agents) {
+		h.agents[next].beat()
+		due = due.Add(gap)
+		if wait := time.Until(due); wait > 0 {
+			time.Sleep(max(wait, time.Millisecond))
+		} else if wait < -link.HeartbeatInterval {
+			due = time.Now()
+		}
+	}
+}
+
+func (h *host) countPresent(term uint64, delta int) {
+	h.note(func(p *Progress) {
+		if term > p.Term {
+			p.Term, p.Present = term, 0
+		}
+		if term == p.Term {
+			p.Present += delta
+		}
+	})
+}
+
+func (h *host) countRunning(delta int) { h.note(func(p *Progress) { p.Running += delta }) }
+
+func (h *host) note(change func(*Progress)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	change(&h.progress)
+	select {
+	case h.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (h *host) report(ctx context.Context, out io.Writer) {
+	for lines := json.NewEncoder(out); ; time.Sleep(reportGap) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-h.changed:
+		}
+		h.mu.Lock()
+		progress := h.progress
+		h.mu.Unlock()
+		_ = lines.Encode(progress) // If the reader has gone, the input has ended too.
+	}
+}
+
+func (h *host) retire(ctx context.Context, operator *client.Client) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(retirers)
+	for _, a := range h.agents {
+		if a.term == 0 {
+			continue
+		}
+		group.Go(func() error {
+			request, err := operator.Message("/api/v1", &masterpb.Call{
+				Type: masterpb.Call_MARK_AGENT_GONE.Enum(), MarkAgentGone: &masterpb.Call_MarkAgentGone{AgentId: a.info.Id},
+			})
+			if request.Repeatable = true; err == nil {
+				_, err = operator.Read(ctx, request)
+			}
+			if client.StatusCode(err) == http.StatusBadRequest && a.watermark.IsZero() {
+				return nil // It never registered.
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("not all agents named %s-* were marked gone; the rest will become unreachable: %w", h.config.Run, err)
+	}
+	return nil
+}

@@ -1,0 +1,175 @@
+//go:build bench
+
+package bench
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/reeve/reeve/api/cli/bench"
+	"github.com/reeve/reeve/api/cli/bench/simulated"
+	"github.com/reeve/reeve/api/codec"
+	"github.com/reeve/reeve/integration/harness"
+)
+
+var scaleProfiles = flag.String("profiles", "", "directory for the masters' cpu and heap profiles")
+
+// scaleTable collects the rows of one run.
+type scaleTable struct {
+	rows      []string
+	elections int
+}
+
+func (s *scaleTable) print() {
+	fmt.Printf("\nSimulated agents; three masters on disk, keys on; a TaskInfo has %d bytes, and a task makes %d updates to run and one to end.\n\n",
+		*scaleTaskBytes, bench.UpdatesPerTask)
+	fmt.Println("| Measure | Result | Target | Leader, each | Follower, each |\n|---|---|---|---|---|")
+	fmt.Println(strings.Join(s.rows, "\n"))
+	fmt.Printf("| Elections besides those after a kill | %d | 0 | | |\n\n", s.elections)
+}
+
+// scaleRig is three masters under a load.
+type scaleRig struct {
+	*bench.Load
+	cluster *harness.Cluster
+	table   *scaleTable
+	agents  int
+	kills   int
+}
+
+func newScaleRig(t *testing.T, table *scaleTable, agents int, encoding codec.Codec) *scaleRig {
+	keys := harness.NewKeys(t)
+	r := &scaleRig{cluster: harness.Start(t, keys.Secure(harness.Options{Masters: 3})), table: table, agents: agents}
+	var err error
+	r.Load, err = bench.Start(context.Background(), bench.Config{
+		Cluster: simulated.Cluster{Masters: r.cluster.MasterAddresses(), Security: keys.As("ops"), KeyFile: keys.Agent},
+		Binary:  harness.Binary(t), Agents: agents, Codec: encoding,
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		table.elections += r.Elections() - r.kills
+		r.Abandon()
+	})
+	return r
+}
+
+// scaleCost is what the leader and a follower spent on each item, as cells of the table.
+type scaleCost [2]string
+
+func (r *scaleRig) row(t *testing.T, measure, result, target string, cost scaleCost) {
+	row := "| " + strings.Join([]string{measure, result, target, cost[0], cost[1]}, " | ") + " |"
+	t.Log(row)
+	r.table.rows = append(r.table.rows, row)
+}
+
+func (r *scaleRig) masters(t *testing.T) []bench.Master {
+	masters, err := r.Masters()
+	require.NoError(t, err)
+	return masters
+}
+
+// costOf runs work, and shares out what it cost over its items.
+func (r *scaleRig) costOf(t *testing.T, name string, items int, work func() error) (cost scaleCost) {
+	masters := r.masters(t)[:2]
+	usage := func() (all [2]bench.Usage) {
+		for i, master := range masters {
+			var err error
+			all[i], err = master.Usage()
+			require.NoError(t, err)
+		}
+		return all
+	}
+	defer profileMasters(t, name, masters)()
+	before := usage()
+	require.NoError(t, work())
+	for i, after := range usage() {
+		each := func(total float64) string { return bench.Digits(total / float64(items)) }
+		cost[i] = fmt.Sprintf("%s µs, %s objects, %s B", each(float64((after.CPU-before[i].CPU).Microseconds())),
+			each(after.Allocations-before[i].Allocations), each(after.Allocated-before[i].Allocated))
+	}
+	return cost
+}
+
+// profileMasters takes one cpu profile after another until stop is called, and then a heap profile.
+func profileMasters(t *testing.T, name string, masters []bench.Master) (stop func()) {
+	if *scaleProfiles == "" {
+		return func() {}
+	}
+	require.NoError(t, os.MkdirAll(*scaleProfiles, 0o755))
+	ctx, cancel := context.WithCancel(t.Context())
+	var profilers sync.WaitGroup
+	for i, role := range []string{"leader", "follower"} {
+		save := func(suffix, path string, query url.Values) bool {
+			data, err := masters[i].Read(path, query)
+			return assert.NoError(t, err) && assert.NoError(t, os.WriteFile(filepath.Join(*scaleProfiles, name+"-"+role+suffix), data, 0o644))
+		}
+		profilers.Go(func() {
+			for part := 0; ctx.Err() == nil && save(fmt.Sprintf("-%d.cpu", part), "/debug/pprof/profile", url.Values{"seconds": {"3"}}); part++ {
+			}
+			save(".heap", "/debug/pprof/heap", url.Values{"gc": {"1"}})
+		})
+	}
+	return func() {
+		cancel()
+		profilers.Wait()
+	}
+}
+
+func (r *scaleRig) subscribe(t *testing.T, count int) []*bench.Framework {
+	frameworks, err := r.Subscribe(count)
+	require.NoError(t, err)
+	return frameworks
+}
+
+func (r *scaleRig) launch(t *testing.T, name string, frameworks []*bench.Framework, plan bench.Plan) (launched bench.Launched, cost scaleCost) {
+	plan.TaskBytes = *scaleTaskBytes
+	cost = r.costOf(t, name, plan.Tasks, func() (err error) {
+		launched, err = r.Launch(frameworks, plan)
+		return err
+	})
+	return launched, cost
+}
+
+// timed adds a row for work that returns how long it took.
+func (r *scaleRig) timed(t *testing.T, name, measure, target string, items int, work func() (time.Duration, error)) {
+	var took time.Duration
+	cost := r.costOf(t, name, items, func() (err error) {
+		took, err = work()
+		return err
+	})
+	r.row(t, measure, inSeconds(took), target, cost)
+}
+
+// failOver kills the leader, and times the return of all agents. Then it may start that master again.
+func (r *scaleRig) failOver(t *testing.T, restart bool) (agentsBack, masterBack time.Duration) {
+	leader, term := r.cluster.Leader(), r.Fleet().Term
+	r.kills++
+	began := time.Now()
+	leader.Kill()
+	require.NoError(t, r.AwaitAgents(term))
+	agentsBack = time.Since(began)
+	began = time.Now()
+	if restart {
+leader.Start()
+}
+	return agentsBack, time.Since(began)
+}
+
+func inSeconds(d time.Duration) string { return fmt.Sprintf("%.3g s", d.Seconds()) }
+
+func perSecond(items int, d time.Duration) string {
+	return bench.Digits(float64(items)/d.Seconds()) + " a second"
+}
+
+func counted(count int) string { return bench.Digits(float64(count)) }

@@ -1,0 +1,83 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/reeve/reeve/api/cli/bench"
+	"github.com/reeve/reeve/api/client"
+	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/mesos/schedulerpb"
+	"github.com/reeve/reeve/integration/harness"
+)
+
+func TestBenchLoadsAClusterAndLeavesItAsItWas(t *testing.T) {
+	t.Parallel()
+	keys := harness.NewKeys(t)
+	c := harness.Start(t, keys.Secure(harness.Options{Agents: 1}))
+	bystander := c.Framework()
+	bystander.WaitAllOffered()
+	command := func(flags ...string) *harness.Command {
+		return c.StartCLI(append([]string{"bench", "--cluster-key", keys.Agent, "--agents", "5", "--frameworks", "3", "--tasks", "42"}, flags...)...)
+	}
+	requireClean := func() {
+		t.Helper()
+		harness.Eventually(t, "the bench to leave nothing", func() error {
+			if state := c.State(); len(state.Agents) != 1 || len(state.Frameworks) != 1 {
+				return fmt.Errorf("there are %d agents and %d frameworks", len(state.Agents), len(state.Frameworks))
+			}
+			return nil
+		})
+	}
+
+	refused := command("--principal", "bob").Wait()
+	assert.Equal(t, 1, refused.Code)
+	assert.Contains(t, refused.Stderr, "needs an operator")
+
+	result := command("--apps-per-agent", "2", "--hold", "10ms", "--json").Wait()
+	require.Zero(t, result.Code, result.Stderr)
+	var printed bench.Report
+	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &printed))
+	assert.True(t, printed.Simulated)
+	assert.NotEmpty(t, printed.Figures)
+	state := c.State()
+	require.Len(t, state.Agents, 1)
+	require.Len(t, state.Frameworks, 1)
+	ended := 0
+	for _, framework := range state.CompletedFrameworks {
+		for _, task := range framework.CompletedTasks {
+			assert.Equal(t, "TASK_KILLED", task.State)
+			assert.NotEqual(t, state.Agents[0].ID, task.AgentID)
+			ended++
+		}
+	}
+	assert.Equal(t, 42, ended)
+
+	holding := command("--hold", "1h", "--json-api")
+	holding.Stderr.WaitFor("Holding")
+	role := regexp.MustCompile(`bench-\w+`).FindString(holding.Stderr.String())
+	intruder := c.Framework(func(config *client.SchedulerConfig) { config.Framework.Role = &role })
+	offers := intruder.TakeOffers(nil, harness.Resources("cpus("+role+"):1")...)
+	task := harness.Task("real", "true")
+	task.AgentId, task.Resources = offers[0].AgentId, offers[0].Resources
+	intruder.Accept(offers, client.Launch(task))
+	end := intruder.WaitEnd("real")
+	assert.Equal(t, mesos.TaskState_TASK_FAILED, end.GetState())
+	assert.Contains(t, end.GetMessage(), "simulated")
+	assert.Len(t, intruder.Updates("real"), 1)
+	intruder.Teardown()
+
+	holding.Signal(syscall.SIGKILL)
+	requireClean()
+	for _, event := range bystander.Events(schedulerpb.Event_OFFERS) {
+		for _, offer := range event.Offers.Offers {
+			assert.Equal(t, c.Agents[0].Name, offer.GetHostname())
+		}
+	}
+}

@@ -65,7 +65,7 @@ func (s *State) checkOffers(c *fsmpb.Accept, offered resources.Set) *Refusal {
 }
 
 func (a *acceptance) launch(launch *fsmpb.Launch) {
-	tasks, err := unpackTasks(launch)
+	tasks, err := a.unpackTasks(launch)
 	switch {
 	case err == nil && a.isRetry(tasks):
 		for _, task := range tasks {
@@ -104,13 +104,13 @@ func (a *acceptance) refuse(launch *fsmpb.Launch, refusal Refusal) {
 	}
 }
 
-func unpackTasks(launch *fsmpb.Launch) ([]*Unit, error) {
+func (s *State) unpackTasks(launch *fsmpb.Launch) ([]*Unit, error) {
 	if len(launch.Tasks) == 0 {
 		return nil, errors.New("the launch has no tasks")
 	}
 	tasks := make([]*Unit, len(launch.Tasks))
 	for i, packed := range launch.Tasks {
-		task, err := unpackUnit(packed)
+		task, err := s.unpackUnit(packed)
 		if err != nil {
 			return nil, err
 		}
@@ -206,7 +206,7 @@ func (a *acceptance) executorFor(launch *fsmpb.Launch) (executor *Unit, isNew bo
 	if launch.Executor == nil {
 		return nil, false, nil
 	}
-	wanted, err := unpackUnit(launch.Executor)
+	wanted, err := a.unpackUnit(launch.Executor)
 	if err != nil {
 		return nil, false, err
 	}

@@ -75,7 +75,7 @@ func (s *State) unpackHeld(node, app string, held *link.Unit) (*Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	unit, err := unpackUnit(packed)
+	unit, err := s.unpackUnit(packed)
 	if err != nil {
 		return nil, err
 	}

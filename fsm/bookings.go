@@ -20,21 +20,21 @@ func (s *State) book(node, app string) Booking {
 		record.Bookings++
 		// The records' own strings, so that a million bookings share them.
 		booking = Booking{Node: s.nodes.get(node).ID, App: record.ID}
-		s.appNodes.set(pair{booking.App, booking.Node}, booking.Node)
+		s.appNodes.set(booking.App, booking.Node, struct{}{})
 		s.putBooking(booking)
 	}
 	return booking
 }
 
 func (s *State) putBooking(booking Booking) {
-	s.bookings.set(pair{booking.Node, booking.App}, booking)
+	s.bookings.set(booking.Node, booking.App, tally{booking.Last, booking.Digest, booking.Units, booking.HardStopped})
 	s.touch(booking.Node)
 }
 
 // unbook removes a booking that has no live units.
 func (s *State) unbook(booking Booking, logsAbandoned bool) {
-	s.bookings.delete(pair{booking.Node, booking.App})
-	s.appNodes.delete(pair{booking.App, booking.Node})
+	s.bookings.delete(booking.Node, booking.App)
+	s.appNodes.delete(booking.App, booking.Node)
 	s.touch(booking.Node)
 	app := s.editApp(booking.App)
 	app.Bookings--

@@ -81,7 +81,7 @@ func (s *State) loadRecord(record *fsmpb.Record) error {
 		}
 		app, status := s.editApp(r.Operation.App), r.Operation.Status
 		app.Unacknowledged++
-		s.operations.set(pair{app.ID, status.GetOperationId().GetValue()}, operation{app.ID, status})
+		s.operations.set(app.ID, status.GetOperationId().GetValue(), operation{app.ID, status})
 	case *fsmpb.Record_Tombstone:
 		s.tombstones.set(r.Tombstone, r.Tombstone)
 	case *fsmpb.Record_End:
@@ -132,7 +132,7 @@ func (s *State) loadUnit(r *fsmpb.UnitRecord) error {
 	if app == nil || node == nil {
 		return errDangling
 	}
-	unit, err := unpackUnit(r.Packed)
+	unit, err := s.unpackUnit(r.Packed)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func (a *acceptance) operate(op *fsmpb.Operation) {
 	status.State, status.Uuid = mesos.OperationState_OPERATION_FINISHED.Enum(), &mesos.UUID{Value: id[:]}
 	status.ConvertedResources = produced.Proto(resources.FormatFor(app.Info, a.role))
 	app.Unacknowledged++
-	a.operations.set(pair{app.ID, op.Id}, operation{app.ID, status})
+	a.operations.set(app.ID, op.Id, operation{app.ID, status})
 	a.emit(Event{Kind: OperationDone, App: app.ID, Operation: status})
 }
 
@@ -99,6 +99,6 @@ func (s *State) acknowledgeOperation(c *fsmpb.AcknowledgeOperation) {
 }
 
 func (s *State) dropOperation(app, id string) {
-	s.operations.delete(pair{app, id})
+	s.operations.delete(app, id)
 	s.editApp(app).Unacknowledged--
 }

@@ -45,13 +45,33 @@ func PackExecutor(executor *mesos.ExecutorInfo, app string) (*fsmpb.PackedUnit, 
 	return packed, set, errors.Join(setErr, specErr)
 }
 
-func unpackUnit(packed *fsmpb.PackedUnit) (*Unit, error) {
-	set, err := resources.Decode(packed.GetResources())
+// setCache lets tasks of one size share their resources.
+type setCache map[string]resources.Set
+
+const maxCachedSets, maxCachedSetBytes = 1024, 1024
+
+func (c *setCache) decode(stored []byte) (resources.Set, error) {
+	if set, ok := (*c)[string(stored)]; ok {
+		return set, nil
+	}
+	set, err := resources.Decode(stored)
+	if err == nil && len(stored) <= maxCachedSetBytes {
+		if *c == nil || len(*c) == maxCachedSets {
+			*c = setCache{}
+		}
+		(*c)[string(stored)] = set
+	}
+	return set, err
+}
+
+func (s *State) unpackUnit(packed *fsmpb.PackedUnit) (*Unit, error) {
+	set, err := s.sets.decode(packed.GetResources())
 	if err != nil {
 		return nil, err
 	}
 	return &Unit{
-		ID: packed.GetId(), Name: packed.GetName(), Resources: set, spec: string(packed.GetSpec()), traits: string(packed.GetTraits()),
+		ID: packed.GetId(), Name: packed.GetName(), Resources: set,
+		info: string(packed.GetTraits()) + string(packed.GetSpec()), specAt: uint32(len(packed.GetTraits())),
 		Latest: Update{State: mesos.TaskState_TASK_STAGING},
 	}, mesos.ValidateID(packed.GetId())
 }
@@ -59,8 +79,8 @@ func unpackUnit(packed *fsmpb.PackedUnit) (*Unit, error) {
 // sameWork reports whether two units were made from the same info, whatever their agents.
 func (u *Unit) sameWork(other *Unit) bool {
 	// Equal traits may be encoded differently, because they hold a map.
-	return u.Name == other.Name && u.spec == other.spec && u.Resources.Equal(other.Resources) &&
-		(u.traits == other.traits || proto.Equal(u.Traits(), other.Traits()))
+	return u.Name == other.Name && u.spec() == other.spec() && u.Resources.Equal(other.Resources) &&
+		(u.traits() == other.traits() || proto.Equal(u.Traits(), other.Traits()))
 }
 
 // PackUpdate puts an agent's update into the form in which it is stored.
@@ -103,17 +123,17 @@ func shared(text string) string { return unique.Make(text).Value() }
 // Traits returns what listings show of a task besides its record.
 func (u *Unit) Traits() *fsmpb.TaskTraits {
 	traits := &fsmpb.TaskTraits{}
-	_ = traits.UnmarshalVT([]byte(u.traits))
+	_ = traits.UnmarshalVT([]byte(u.traits()))
 	return traits
 }
 
 // HasTraits reports whether Traits would return anything.
-func (u *Unit) HasTraits() bool { return u.traits != "" }
+func (u *Unit) HasTraits() bool { return u.traits() != "" }
 
 // TaskInfo rebuilds a task as it was launched, without its executor.
 func (u *Unit) TaskInfo(format resources.Format) *mesos.TaskInfo {
 	spec, traits := &fsmpb.TaskSpec{}, u.Traits()
-	_ = spec.UnmarshalVT([]byte(u.spec))
+	_ = spec.UnmarshalVT([]byte(u.spec()))
 	return &mesos.TaskInfo{
 		Name: new(u.Name), TaskId: &mesos.TaskID{Value: new(u.ID)}, AgentId: &mesos.AgentID{Value: new(u.Node)},
 		Resources: u.Resources.Proto(format),
@@ -126,7 +146,7 @@ func (u *Unit) TaskInfo(format resources.Format) *mesos.TaskInfo {
 // ExecutorInfo rebuilds an executor as it was launched.
 func (u *Unit) ExecutorInfo(format resources.Format) *mesos.ExecutorInfo {
 	info := &mesos.ExecutorInfo{}
-	_ = info.UnmarshalVT([]byte(u.spec))
+	_ = info.UnmarshalVT([]byte(u.spec()))
 	info.ExecutorId, info.Resources = &mesos.ExecutorID{Value: new(u.ID)}, u.Resources.Proto(format)
 	return info
 }

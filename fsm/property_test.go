@@ -123,7 +123,7 @@ func TestResourcesAreConservedAndFinishedIsFinal(t *testing.T) {
 // checkConserved derives every count, digest and index from the units alone.
 func checkConserved(t require.TestingT, s *State) {
 	used, units, tasks, unacknowledged := map[string]resources.Set{}, map[string]int{}, map[string]int{}, map[string]int{}
-	bookings, named := map[pair]Booking{}, 0
+	bookings, named := map[[2]string]Booking{}, 0
 	for unit := range s.Units() {
 		if !unit.shadowed && !unit.IsExecutor {
 			named++
@@ -139,12 +139,12 @@ func checkConserved(t require.TestingT, s *State) {
 		if !unit.IsExecutor {
 			tasks[unit.App]++
 		}
-		booking := bookings[pair{unit.Node, unit.App}]
+		booking := bookings[[2]string{unit.Node, unit.App}]
 		booking.Units++
 		booking.Digest += unit.digest()
-		bookings[pair{unit.Node, unit.App}] = booking
+		bookings[[2]string{unit.Node, unit.App}] = booking
 	}
-	require.Equal(t, named, s.tasks.len())
+	require.Equal(t, named, len(slices.Collect(s.tasks.values())))
 	for node := range s.Nodes() {
 		require.Equal(t, used[node.ID].String(), node.Used.String())
 		require.Equal(t, units[node.ID], node.Units)
@@ -153,9 +153,9 @@ func checkConserved(t require.TestingT, s *State) {
 			require.LessOrEqual(t, node.Used.Scalar("cpus"), node.Total.Scalar("cpus"))
 		}
 		for booking := range s.BookingsOn(node.ID) {
-			want := bookings[pair{node.ID, booking.App}]
+			want := bookings[[2]string{node.ID, booking.App}]
 			require.Equal(t, [2]uint64{uint64(want.Units), want.Digest}, [2]uint64{uint64(booking.Units), booking.Digest})
-			delete(bookings, pair{node.ID, booking.App})
+			delete(bookings, [2]string{node.ID, booking.App})
 		}
 	}
 	require.Empty(t, slices.Collect(maps.Keys(bookings)), "live units have no booking")

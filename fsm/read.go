@@ -33,7 +33,7 @@ func (s *State) Nodes() iter.Seq[*Node] { return s.nodes.values() }
 
 // Unit returns a live unit, or an ended task that waits for its acknowledgement, or nil.
 func (s *State) Unit(node string, key link.UnitKey) *Unit {
-	return s.units.get(numbered{node, key.Epoch, key.Seq})
+	return s.units.get(node, key)
 }
 
 // Units walks all that Unit finds, by agent and key.
@@ -41,19 +41,19 @@ func (s *State) Units() iter.Seq[*Unit] { return s.units.values() }
 
 // UnitsOn walks one agent's units from a key on.
 func (s *State) UnitsOn(node string, from link.UnitKey) iter.Seq[*Unit] {
-	return onward(s.units, numbered{node, from.Epoch, from.Seq})
+	return s.units.from(node, from)
 }
 
 // Task returns a live task, or an ended one that waits for its acknowledgement, or nil.
-func (s *State) Task(app, id string) *Unit { return s.tasks.get(pair{app, id}) }
+func (s *State) Task(app, id string) *Unit { return s.tasks.get(app, id) }
 
 // Tasks walks all that Task finds for an app, by ID, from an ID on.
-func (s *State) Tasks(app, from string) iter.Seq[*Unit] { return under(s.tasks, app, from) }
+func (s *State) Tasks(app, from string) iter.Seq[*Unit] { return s.tasks.from(app, from) }
 
 // History walks an app's newest tasks that Task no longer finds, oldest first.
 func (s *State) History(app string) iter.Seq[*Unit] {
 	return func(yield func(*Unit) bool) {
-		for entry := range onward(s.appHistory, numbered{id: app}) {
+		for entry := range s.appHistory.from(app, 0) {
 			if !yield(entry.Unit) {
 				return
 			}
@@ -63,41 +63,50 @@ func (s *State) History(app string) iter.Seq[*Unit] {
 
 // Executor returns a live executor, or nil.
 func (s *State) Executor(app, node, id string) *Unit {
-	return s.executors.get(executorSlot(app, node, id))
+	return s.executors.get(app, executorSlot(node, id))
 }
 
 // Executors walks an app's live executors.
-func (s *State) Executors(app string) iter.Seq[*Unit] { return under(s.executors, app, "") }
+func (s *State) Executors(app string) iter.Seq[*Unit] { return s.executors.from(app, "") }
 
 // ExecutorsOn walks an app's live executors on one agent.
 func (s *State) ExecutorsOn(app, node string) iter.Seq[*Unit] {
-	// '0' is the byte after '/'.
-	return s.executors.span(executorSlot(app, node, ""), func(key pair) bool {
-		return key.outer == app && key.inner < node+"0"
-	})
+	return func(yield func(*Unit) bool) {
+		s.executors.walk(app, executorSlot(node, ""), func(r row[string, *Unit]) bool { return r.value.Node == node && yield(r.value) })
+	}
 }
 
 // Booking returns an app's booking on an agent.
 func (s *State) Booking(node, app string) (Booking, bool) {
-	booking := s.bookings.get(pair{node, app})
-	return booking, booking.App != ""
+	if found, storedNode, ok := s.bookings.find(node, app); ok {
+		return found.value.booking(storedNode, found.key), true
+	}
+	return Booking{}, false
 }
 
 // BookingsOn walks an agent's bookings by app.
-func (s *State) BookingsOn(node string) iter.Seq[Booking] { return under(s.bookings, node, "") }
+func (s *State) BookingsOn(node string) iter.Seq[Booking] {
+	return func(yield func(Booking) bool) {
+		s.bookings.walk(node, "", func(r row[string, tally]) bool { return yield(r.value.booking(node, r.key)) })
+	}
+}
 
 // NodesOf walks the IDs of the agents on which an app is booked.
-func (s *State) NodesOf(app string) iter.Seq[string] { return under(s.appNodes, app, "") }
+func (s *State) NodesOf(app string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		s.appNodes.walk(app, "", func(r row[string, struct{}]) bool { return yield(r.key) })
+	}
+}
 
 // Operation returns an operation's unacknowledged status, or nil.
 func (s *State) Operation(app, id string) *mesos.OperationStatus {
-	return s.operations.get(pair{app, id}).status
+	return s.operations.get(app, id).status
 }
 
 // Operations walks an app's unacknowledged operation statuses.
 func (s *State) Operations(app string) iter.Seq[*mesos.OperationStatus] {
 	return func(yield func(*mesos.OperationStatus) bool) {
-		for op := range under(s.operations, app, "") {
+		for op := range s.operations.from(app, "") {
 			if !yield(op.status) {
 				return
 			}

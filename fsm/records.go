@@ -105,7 +105,19 @@ type Booking struct {
 	HardStopped bool
 }
 
-// Unit is a task or an executor.
+// tally is a Booking as it is kept: the table has its names.
+type tally struct {
+	last        link.UnitKey
+	digest      uint64
+	units       int32
+	hardStopped bool
+}
+
+func (t tally) booking(node, app string) Booking {
+	return Booking{Node: node, App: app, Last: t.last, Digest: t.digest, Units: t.units, HardStopped: t.hardStopped}
+}
+
+// Unit is a task or an executor. It just fits an allocation of 256 bytes.
 type Unit struct {
 	App, Node string
 	Key       link.UnitKey
@@ -129,9 +141,10 @@ type Unit struct {
 
 	// shadowed marks a task whose ID a newer task took in a restore. The scheduler hears no more of it.
 	shadowed bool
-	// Strings, because they are smaller than slices and cannot be changed.
-	spec, traits string
-	generation   uint64
+	// info has the encoded traits, and from specAt on the spec. A string is smaller than a slice, and cannot be changed.
+	specAt     uint32
+	info       string
+	generation uint64
 }
 
 // Membership ties a task to its executor.
@@ -168,9 +181,11 @@ func (u *Unit) ExecutorID() string {
 	return u.Membership.ExecutorID
 }
 
-func (u *Unit) digest() uint64 { return link.UnitDigest(u.Key, u.Kill.GetRevision()) }
+func (u *Unit) traits() string { return u.info[:u.specAt] }
 
-func (u *Unit) slot() numbered { return numbered{u.Node, u.Key.Epoch, u.Key.Seq} }
+func (u *Unit) spec() string { return u.info[u.specAt:] }
+
+func (u *Unit) digest() uint64 { return link.UnitDigest(u.Key, u.Kill.GetRevision()) }
 
 // archived is a task in the history.
 type archived struct {

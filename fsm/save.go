@@ -47,15 +47,27 @@ func (s *State) header() *fsmpb.Header {
 // records puts each record after those that it refers to.
 func (s *State) records() iter.Seq[*fsmpb.Record] {
 	return func(yield func(*fsmpb.Record) bool) {
-		_ = each(s.apps, appRecord, yield) && each(s.nodes, nodeRecord, yield) && each(s.bookings, bookingRecord, yield) &&
-			each(s.units, unitRecord, yield) && each(s.history, historyRecord, yield) &&
-			each(s.operations, operationRecord, yield) && each(s.tombstones, tombstoneRecord, yield) &&
+		_ = each(s.apps.values(), appRecord, yield) && each(s.nodes.values(), nodeRecord, yield) && each(s.allBookings(), bookingRecord, yield) &&
+			each(s.units.values(), unitRecord, yield) && each(s.history.values(), historyRecord, yield) &&
+			each(s.operations.values(), operationRecord, yield) && each(s.tombstones.values(), tombstoneRecord, yield) &&
 			yield(&fsmpb.Record{Kind: &fsmpb.Record_End{End: true}})
 	}
 }
 
-func each[K, V any](t table[K, V], record func(V) *fsmpb.Record, yield func(*fsmpb.Record) bool) bool {
-	for value := range t.values() {
+func (s *State) allBookings() iter.Seq[Booking] {
+	return func(yield func(Booking) bool) {
+		for node := range s.Nodes() {
+			for booking := range s.BookingsOn(node.ID) {
+				if !yield(booking) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func each[V any](values iter.Seq[V], record func(V) *fsmpb.Record, yield func(*fsmpb.Record) bool) bool {
+	for value := range values {
 		if !yield(record(value)) {
 			return false
 		}
@@ -89,7 +101,7 @@ func bookingRecord(b Booking) *fsmpb.Record {
 func unitRecord(u *Unit) *fsmpb.Record {
 	r := &fsmpb.UnitRecord{
 		App: u.App, Node: u.Node, Key: u.Key.Proto(), Role: u.Role, IsExecutor: u.IsExecutor, Continues: u.Continues,
-		Packed: &fsmpb.PackedUnit{Id: u.ID, Name: u.Name, Resources: u.Resources.Encode(), Spec: []byte(u.spec), Traits: []byte(u.traits)},
+		Packed: &fsmpb.PackedUnit{Id: u.ID, Name: u.Name, Resources: u.Resources.Encode(), Spec: []byte(u.spec()), Traits: []byte(u.traits())},
 		Kill:   u.Kill, Latest: updateRecord(u.Latest), Launched: int64(u.Launched), Shadowed: u.shadowed,
 	}
 	if m := u.Membership; m != nil {

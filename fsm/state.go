@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/quotapb"
 	"github.com/reeve/reeve/fsm/fsmpb"
@@ -35,47 +36,48 @@ type State struct {
 	// serial numbers history entries and the uuids that the masters make.
 	serial uint64
 
-	apps       table[string, *App]
+	apps       directory[*App]
 	tombstones table[string, string]
-	nodes      table[string, *Node]
-	units      table[numbered, *Unit]
-	bookings   table[pair, Booking] // by node and app
+	nodes      directory[*Node]
+	units      grouped[link.UnitKey, *Unit] // by node
+	bookings   grouped[string, tally]       // by node and app
 	history    table[uint64, archived]
-	operations table[pair, operation] // by app and operation ID
+	operations grouped[string, operation] // by app and operation ID
 	weights    table[string, *mesos.WeightInfo]
 	quotas     table[string, *quotapb.QuotaConfig]
 
 	// Indexes, which a snapshot leaves out.
 	finished   table[finishOrder, string]
 	places     table[string, string]
-	tasks      table[pair, *Unit]  // by app and task ID
-	executors  table[pair, *Unit]  // by executorSlot
-	appNodes   table[pair, string] // by app and node
-	appHistory table[numbered, archived]
+	tasks      grouped[string, *Unit]    // by app and task ID
+	executors  grouped[string, *Unit]    // by app and executorSlot
+	appNodes   grouped[string, struct{}] // by app and node
+	appHistory grouped[uint64, archived] // by app and serial
 
 	// A record made in this generation is in no copy, and may be changed in place.
 	generation uint64
 	changes    Changes
+	sets       setCache
 }
 
 // New returns the state of a cluster with an empty log.
 func New() *State {
 	return &State{
-		apps:       newTable[string, *App](cmp.Less[string]),
+		apps:       newDirectory[*App](),
 		tombstones: newTable[string, string](cmp.Less[string]),
-		nodes:      newTable[string, *Node](cmp.Less[string]),
-		units:      newTable[numbered, *Unit](numbered.less),
-		bookings:   newTable[pair, Booking](pair.less),
+		nodes:      newDirectory[*Node](),
+		units:      newGrouped[link.UnitKey, *Unit](keyLess),
+		bookings:   newGrouped[string, tally](cmp.Less[string]),
 		history:    newTable[uint64, archived](cmp.Less[uint64]),
-		operations: newTable[pair, operation](pair.less),
+		operations: newGrouped[string, operation](cmp.Less[string]),
 		weights:    newTable[string, *mesos.WeightInfo](cmp.Less[string]),
 		quotas:     newTable[string, *quotapb.QuotaConfig](cmp.Less[string]),
 		finished:   newTable[finishOrder, string](finishOrder.less),
 		places:     newTable[string, string](cmp.Less[string]),
-		tasks:      newTable[pair, *Unit](pair.less),
-		executors:  newTable[pair, *Unit](pair.less),
-		appNodes:   newTable[pair, string](pair.less),
-		appHistory: newTable[numbered, archived](numbered.less),
+		tasks:      newGrouped[string, *Unit](cmp.Less[string]),
+		executors:  newGrouped[string, *Unit](cmp.Less[string]),
+		appNodes:   newGrouped[string, struct{}](cmp.Less[string]),
+		appHistory: newGrouped[uint64, archived](cmp.Less[uint64]),
 	}
 }
 
@@ -86,7 +88,7 @@ func (s *State) Copy() *State {
 	s.HardStops = slices.Clip(s.HardStops)
 	c := *s
 	c.prefixes = slices.Clone(s.prefixes)
-	c.changes = Changes{}
+	c.changes, c.sets = Changes{}, nil
 	c.apps, c.tombstones, c.nodes, c.units = s.apps.copy(), s.tombstones.copy(), s.nodes.copy(), s.units.copy()
 	c.bookings, c.history, c.operations = s.bookings.copy(), s.history.copy(), s.operations.copy()
 	c.weights, c.quotas, c.finished, c.places = s.weights.copy(), s.quotas.copy(), s.finished.copy(), s.places.copy()
@@ -131,26 +133,28 @@ func (s *State) editUnit(unit *Unit) *Unit {
 }
 
 func (s *State) indexUnit(unit *Unit) {
-	s.units.set(unit.slot(), unit)
+	s.units.set(unit.Node, unit.Key, unit)
 	switch {
 	case unit.shadowed:
 	case unit.IsExecutor:
-		s.executors.set(executorSlot(unit.App, unit.Node, unit.ID), unit)
+		s.executors.set(unit.App, executorSlot(unit.Node, unit.ID), unit)
 	default:
-		s.tasks.set(pair{unit.App, unit.ID}, unit)
+		s.tasks.set(unit.App, unit.ID, unit)
 	}
 }
 
 func (s *State) unindexUnit(unit *Unit) {
-	s.units.delete(unit.slot())
+	s.units.delete(unit.Node, unit.Key)
 	switch {
 	case unit.shadowed:
 	case unit.IsExecutor:
-		s.executors.delete(executorSlot(unit.App, unit.Node, unit.ID))
+		s.executors.delete(unit.App, executorSlot(unit.Node, unit.ID))
 	default:
-		s.tasks.delete(pair{unit.App, unit.ID})
+		s.tasks.delete(unit.App, unit.ID)
 	}
 }
 
 // No ID holds a slash, so the parts cannot run together.
-func executorSlot(app, node, executor string) pair { return pair{app, node + "/" + executor} }
+func executorSlot(node, executor string) string { return node + "/" + executor }
+
+func keyLess(a, b link.UnitKey) bool { return a.Epoch < b.Epoch || a.Epoch == b.Epoch && a.Seq < b.Seq }

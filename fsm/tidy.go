@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -19,7 +20,7 @@ const (
 func (s *State) archive(task *Unit) {
 	task = s.editUnit(task)
 	s.unindexUnit(task)
-	task.spec, task.Pending = "", nil
+	task.info, task.Pending = strings.Clone(task.traits()), nil
 	s.editApp(task.App).Unacknowledged--
 	s.serial++
 	s.remember(archived{task, s.serial, s.Time})
@@ -33,19 +34,19 @@ func (s *State) archive(task *Unit) {
 
 func (s *State) remember(entry archived) {
 	s.history.set(entry.serial, entry)
-	s.appHistory.set(numbered{id: entry.App, major: entry.serial}, entry)
+	s.appHistory.set(entry.App, entry.serial, entry)
 	s.editApp(entry.App).Archived++
 }
 
 func (s *State) forget(entry archived) {
 	s.history.delete(entry.serial)
-	s.appHistory.delete(numbered{id: entry.App, major: entry.serial})
+	s.appHistory.delete(entry.App, entry.serial)
 	s.editApp(entry.App).Archived--
 }
 
 func (s *State) forgetOldest(app string) {
 	var oldest archived
-	for oldest = range onward(s.appHistory, numbered{id: app}) {
+	for oldest = range s.appHistory.from(app, 0) {
 		break
 	}
 	s.forget(oldest)

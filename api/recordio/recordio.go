@@ -29,6 +29,9 @@ func NewReader(r io.Reader, limit int) *Reader {
 	return &Reader{source: bufio.NewReader(r), limit: limit}
 }
 
+// More reports whether the next record has begun to arrive.
+func (r *Reader) More() bool { return r.source.Buffered() > 0 }
+
 // Next returns a record, which is valid until the next call. It returns io.EOF
 // only at a boundary between records.
 func (r *Reader) Next() ([]byte, error) {

@@ -62,6 +62,10 @@ type servedConn struct {
 	stream    net.Conn
 	sniffErr  error
 
+	// Only the goroutine that serves the connection gathers.
+	gathering bool
+	gathered  []byte
+
 	peerOnce sync.Once
 	peer     Peer
 }
@@ -86,11 +90,6 @@ func (c *servedConn) Read(p []byte) (int, error) {
 		return 0, c.sniffErr
 	}
 	return c.stream.Read(p)
-}
-
-func (c *servedConn) Write(p []byte) (int, error) {
-	c.sniffOnce.Do(c.sniff)
-	return c.stream.Write(p)
 }
 
 // CloseWrite lets net/http deliver a refusal to a client that is still sending.

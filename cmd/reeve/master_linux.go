@@ -93,6 +93,7 @@ func (f *masterFlags) run(cmd *cobra.Command) error {
 	defer listener.Close()
 	f.config.Address = net.JoinHostPort(f.advertiseIP, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	f.config.Network, f.config.Logger = router.Network(), log
+	go master.PaceCollector(cmd.Context())
 	m, err := master.Open(f.config)
 	if err != nil {
 		return err

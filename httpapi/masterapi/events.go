@@ -68,7 +68,7 @@ func (q *operatorRequest) subscribe() error {
 		return err
 	}
 	records := startRecords(q.w, q.r, q.out)
-	err := records.write(first.Bytes())
+	err := records.write(first.Bytes(), alone)
 	// The stream may last for months, and must not keep the old state.
 	snapshot, first = leader.Snapshot{}, bytes.Buffer{}
 	if err == nil {
@@ -80,12 +80,12 @@ func (q *operatorRequest) subscribe() error {
 func (q *operatorRequest) follow(records *recordWriter, in *inbox) {
 	heartbeat, beat := &masterpb.Event{Type: masterpb.Event_HEARTBEAT.Enum()}, time.NewTicker(leader.HeartbeatInterval)
 	defer beat.Stop()
-	for open := records.send(heartbeat) == nil; open; {
+	for open := records.send(heartbeat, alone) == nil; open; {
 		select {
 		case <-in.ready:
 			open = sendUnread(records, in, access.From(q.r.Context()))
 		case <-beat.C:
-			open = records.send(heartbeat) == nil
+			open = records.send(heartbeat, alone) == nil
 		case <-q.term.Done():
 			return
 		case <-q.r.Context().Done():
@@ -101,8 +101,13 @@ func sendUnread(records *recordWriter, in *inbox, caller access.Principal) bool 
 		if batch == nil {
 			return whole
 		}
-		for i := range batch {
-			if o := &batch[i]; (o.Node != nil || caller.Owns(o.Principal)) && records.send(listing.Event(o)) != nil {
+		visible := func(i int) bool { return batch[i].Node != nil || caller.Owns(batch[i].Principal) }
+		last := len(batch) - 1
+		for last >= 0 && !visible(last) {
+			last--
+		}
+		for i := range last + 1 {
+			if visible(i) && records.send(listing.Event(&batch[i]), i < last) != nil {
 				return false
 			}
 		}

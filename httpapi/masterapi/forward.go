@@ -99,14 +99,14 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 
 // relayRecords keeps each event in a chunk of its own.
 func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *http.Response, remote *master.Remote) {
-	in, out := recordio.NewReader(response.Body, maxRecordBytes), newRecordWriter(w)
+	in, out := recordio.NewReader(response.Body, maxRecordBytes), newRecordWriter(w, r)
 	var writeErr error
 	for writeErr == nil {
 		record, err := in.Next()
 		if err != nil {
 			break
 		}
-		writeErr = out.write(record)
+		writeErr = out.write(record, sequel(in.More()))
 	}
 	if id := response.Header.Get(streamIDHeader); id != "" && s.ending(r, writeErr) == master.HungUp {
 		s.reportHangUp(id, remote)

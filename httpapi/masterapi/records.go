@@ -10,6 +10,7 @@ import (
 
 	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/recordio"
+	"github.com/reeve/reeve/api/transport"
 	"github.com/reeve/reeve/master"
 )
 
@@ -25,13 +26,14 @@ const (
 // recordWriter writes RecordIO with one HTTP chunk for each record, which some clients rely on.
 type recordWriter struct {
 	w               http.ResponseWriter
+	r               *http.Request
 	control         *http.ResponseController
 	codec           codec.Codec
 	message, framed []byte
 }
 
-func newRecordWriter(w http.ResponseWriter) *recordWriter {
-	return &recordWriter{w: w, control: http.NewResponseController(w)}
+func newRecordWriter(w http.ResponseWriter, r *http.Request) *recordWriter {
+	return &recordWriter{w: w, r: r, control: http.NewResponseController(w)}
 }
 
 // startRecords begins a stream of messages. The caller has called guard.Streaming.
@@ -40,19 +42,27 @@ func startRecords(w http.ResponseWriter, r *http.Request, out codec.Codec) *reco
 	if forwarded(r) {
 		w.Header().Set(recordsHeader, "1")
 	}
-	records := newRecordWriter(w)
+	records := newRecordWriter(w, r)
 	records.codec = out
 	return records
 }
 
-func (rw *recordWriter) send(m proto.Message) (err error) {
+// sequel says whether another record follows at once. If so, the two share a system call, though not a chunk.
+type sequel bool
+
+const alone sequel = false
+
+func (rw *recordWriter) send(m proto.Message, more sequel) (err error) {
 	if rw.message, err = rw.codec.Append(rw.message[:0], m); err != nil {
 		return err
 	}
-	return rw.write(rw.message)
+	return rw.write(rw.message, more)
 }
 
-func (rw *recordWriter) write(record []byte) error {
+func (rw *recordWriter) write(record []byte, more sequel) error {
+	if more && len(record) < keptBufferBytes {
+		return transport.Gather(rw.r, func() error { return rw.write(record, alone) })
+	}
 	framed := recordio.Append(rw.framed[:0], record)
 	if rw.framed = framed; cap(framed) > keptBufferBytes {
 		rw.message, rw.framed = nil, nil

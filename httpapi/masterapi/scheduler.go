@@ -90,8 +90,8 @@ func (s *server) subscribe(w http.ResponseWriter, r *http.Request, term *master.
 	w.Header().Set(streamIDHeader, subscription.ID)
 	records := startRecords(w, r, out)
 	for ; err == nil; events, err = subscription.Next(r.Context()) {
-		for _, event := range events {
-			if writeErr = records.send(event); writeErr != nil {
+		for i, event := range events {
+			if writeErr = records.send(event, i < len(events)-1); writeErr != nil {
 				return nil
 			}
 		}

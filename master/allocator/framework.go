@@ -187,6 +187,8 @@ func (a *Allocator) Suppress(id string, roles []string) error {
 	clients, err := a.subscribedClients(id, roles)
 	for _, c := range clients {
 		c.suppressed = true
+		// Whatever ends the suppression would clear them.
+		c.clearRefusals()
 		a.relist(c)
 	}
 	return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/fsm"
 	"github.com/reeve/reeve/master/allocator"
 )
@@ -91,15 +92,8 @@ func New(config Config, state *fsm.State, now Now) *Leader {
 	l.loadRoles()
 	for node := range state.Nodes() {
 		l.refreshNode(node.ID)
-		if node.Status != fsm.Reachable {
-			continue
-		}
-		for unit := range state.UnitsOn(node.ID, link.UnitKey{}) {
-			if !unit.Ended() {
-				l.allocator.Charge(unit.App, unit.Role, unit.Resources)
-			}
-		}
 	}
+	l.chargeAll()
 	for app := range state.Apps() {
 		if app.Live() {
 			l.addFramework(app)
@@ -108,6 +102,33 @@ func New(config Config, state *fsm.State, now Now) *Leader {
 		}
 	}
 	return l
+}
+
+// chargeAll sums each framework's units first: a charge for each would delay a failover by seconds.
+func (l *Leader) chargeAll() {
+	type holder struct{ app, role string }
+	var holders []holder
+	held := map[holder]*resources.Sum{}
+	for node := range l.state.Nodes() {
+		if node.Status != fsm.Reachable {
+			continue
+		}
+		for unit := range l.state.UnitsOn(node.ID, link.UnitKey{}) {
+			if unit.Ended() {
+				continue
+			}
+			h := holder{unit.App, unit.Role}
+			sum := held[h]
+			if sum == nil {
+				sum = &resources.Sum{}
+				held[h], holders = sum, append(holders, h)
+			}
+			sum.Add(unit.Resources)
+		}
+	}
+	for _, h := range holders {
+		l.allocator.Charge(h.app, h.role, held[h].Set())
+	}
 }
 
 // stall is a gap between inputs that means that the leader was not running.

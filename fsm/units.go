@@ -72,6 +72,11 @@ func (s *State) updateUnit(unit *Unit, reported *fsmpb.UnitUpdate) {
 			update.State, ok = mesos.TaskState_TASK_RUNNING, unit.Latest.State != mesos.TaskState_TASK_RUNNING
 		}
 		if ok {
+			// As in Mesos, a framework that can tell the difference learns that the agent will not return.
+			if update.State == mesos.TaskState_TASK_KILLED && s.nodes.get(unit.Node).Drain.GetMarkGone() &&
+				s.apps.get(unit.App).Info.Has(mesos.FrameworkInfo_Capability_PARTITION_AWARE) {
+				update.State = mesos.TaskState_TASK_GONE_BY_OPERATOR
+			}
 			s.updateTask(unit, update, unpackUsage(reported))
 		}
 	}

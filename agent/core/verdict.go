@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"syscall"
@@ -27,10 +28,16 @@ type evidence struct {
 // verdict decides how a task ended. Every terminal update comes from here.
 // Causes are read before the exit status, which only shows their effect.
 func verdict(e evidence) *mesos.TaskStatus {
-	stop := e.stop
-	if stop == nil {
-		stop = e.executor.GetStop()
+	stop := cmp.Or(e.stop, e.executor.GetStop())
+	status := endUnder(stop, e)
+	// As in Mesos, a drain replaces any other reason for a kill, a custom executor's too.
+	if stop.GetCause() == recordpb.Stop_DRAINED && status.GetState() == mesos.TaskState_TASK_KILLED {
+		status.Reason = mesos.TaskStatus_REASON_AGENT_DRAINING.Enum()
 	}
+	return status
+}
+
+func endUnder(stop *recordpb.Stop, e evidence) *mesos.TaskStatus {
 	if stop.GetCause() == recordpb.Stop_LIMITATION {
 		status := byAgent(mesos.TaskState_TASK_FAILED, mesos.TaskStatus_Reason(stop.Reason), stop.Detail)
 		status.Limitation = &mesos.TaskResourceLimitation{Resources: stop.Resources}
@@ -99,8 +106,6 @@ func commandEnd(stop *recordpb.Stop, exit *recordpb.Exit) *mesos.TaskStatus {
 	switch stop.Cause {
 	case recordpb.Stop_MAX_COMPLETION_TIME:
 		state, status.Reason = mesos.TaskState_TASK_FAILED, mesos.TaskStatus_REASON_MAX_COMPLETION_TIME_REACHED.Enum()
-	case recordpb.Stop_DRAINED:
-		status.Reason = mesos.TaskStatus_REASON_AGENT_DRAINING.Enum()
 	case recordpb.Stop_APP_FINISHED:
 		status.Reason = mesos.TaskStatus_REASON_FRAMEWORK_REMOVED.Enum()
 	case recordpb.Stop_UNKNOWN_TO_MASTERS:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/reeve/reeve/agent/core"
 	"github.com/reeve/reeve/agent/view"
@@ -17,8 +18,26 @@ import (
 // calls joins the core's answers and stream events to the goroutines that wait for them.
 type calls struct {
 	answers sync.Map // core.CallID to chan error
-	streams sync.Map // core.CallID to *mailbox[*executorpb.Event]
+	streams sync.Map // core.CallID to *executorStream
 }
+
+// maxUnreadMessages bounds the bytes of messages that wait for an executor. Delivery is best effort.
+const maxUnreadMessages = 32 << 20
+
+// executorStream holds the events that an executor has not read.
+type executorStream struct {
+	*mailbox[*executorpb.Event]
+	messageBytes atomic.Int64
+}
+
+func (s *executorStream) offer(event *executorpb.Event) {
+	if event.GetMessage() == nil || s.messageBytes.Load() < maxUnreadMessages {
+		s.messageBytes.Add(messageSize(event))
+		s.put(event)
+	}
+}
+
+func messageSize(event *executorpb.Event) int64 { return int64(event.GetMessage().SizeVT()) }
 
 func (c *calls) answer(id core.CallID, err error) {
 	if answer, ok := c.answers.Load(id); ok {
@@ -29,7 +48,7 @@ func (c *calls) answer(id core.CallID, err error) {
 // tell ends the stream if event is nil.
 func (c *calls) tell(id core.CallID, event *executorpb.Event) {
 	if stream, ok := c.streams.Load(id); ok {
-		stream.(*mailbox[*executorpb.Event]).put(event)
+		stream.(*executorStream).offer(event)
 	}
 }
 
@@ -74,7 +93,7 @@ func (a *Agent) CallExecutor(ctx context.Context, container link.UnitKey, call *
 // SubscribeExecutor opens an executor's stream, in place of any earlier one.
 // The events begin with SUBSCRIBED, and their channel is closed at the end.
 func (a *Agent) SubscribeExecutor(container link.UnitKey, subscribe *executorpb.Call_Subscribe) (<-chan *executorpb.Event, func(), error) {
-	id, queue := a.newCallID(), newMailbox[*executorpb.Event]()
+	id, queue := a.newCallID(), &executorStream{mailbox: newMailbox[*executorpb.Event]()}
 	a.calls.streams.Store(id, queue)
 	ctx, cancel := context.WithCancel(a.ctx)
 	hangUp := func() {
@@ -92,7 +111,7 @@ func (a *Agent) SubscribeExecutor(container link.UnitKey, subscribe *executorpb.
 	return events, hangUp, nil
 }
 
-func relay(ctx context.Context, queue *mailbox[*executorpb.Event], events chan<- *executorpb.Event) {
+func relay(ctx context.Context, queue *executorStream, events chan<- *executorpb.Event) {
 	defer close(events)
 	for {
 		select {
@@ -108,6 +127,7 @@ func relay(ctx context.Context, queue *mailbox[*executorpb.Event], events chan<-
 			case <-ctx.Done():
 				return
 			case events <- event:
+				queue.messageBytes.Add(-messageSize(event))
 			}
 		}
 	}

@@ -18,6 +18,9 @@ type ConnID uint64
 // quietAfter is how long an agent may be silent and still be offered.
 const quietAfter = 10 * time.Second
 
+// maxUnheardMessages bounds the bytes of messages that can pile up for a stalled agent. Delivery is best effort.
+const maxUnheardMessages = 32 << 20
+
 // session is a registered agent on one connection.
 type session struct {
 	conn  ConnID
@@ -31,6 +34,8 @@ type session struct {
 	progressAt time.Duration
 	// kills waits for the end of an entry, to go out in one frame.
 	kills []*link.Kill
+	// messageBytes counts the schedulers' messages sent since the agent was last heard.
+	messageBytes int
 
 	// listDigest stands for the agent's app list, if hasList is set.
 	listDigest uint64
@@ -110,7 +115,7 @@ func (l *Leader) Receive(conn ConnID, up *link.Up) {
 }
 
 func (l *Leader) hear(s *session) {
-	l.heard[s.node] = l.awake
+	l.heard[s.node], s.messageBytes = l.awake, 0
 	if s.quiet {
 		s.quiet = false
 		l.refreshNode(s.node)

@@ -87,7 +87,8 @@ func (l *Leader) softCall(f *framework, call *schedulerpb.Call) error {
 	case schedulerpb.Call_RECONCILE_OPERATIONS:
 		l.reconcileOperations(f.stream, call.ReconcileOperations)
 	case schedulerpb.Call_MESSAGE:
-		if s := l.sessions[call.Message.AgentId.GetValue()]; s != nil {
+		if s := l.sessions[call.Message.AgentId.GetValue()]; s != nil && s.messageBytes < maxUnheardMessages {
+			s.messageBytes += len(call.Message.Data)
 			message := &link.ExecutorMessage{App: f.id, ExecutorId: call.Message.ExecutorId.GetValue(), Data: call.Message.Data}
 			l.send(s.conn, &link.Down{Body: &link.Down_ExecutorMessage{ExecutorMessage: message}})
 		}

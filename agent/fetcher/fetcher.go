@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/redact"
 )
 
 // Defaults of Config and Request.
@@ -81,7 +82,7 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) error {
 	left := budget{Total: total, Bytes: total, Entries: maxEntries}
 	for _, uri := range request.URIs {
 		if err := f.fetch(ctx, request, uri, &left); err != nil {
-			return fmt.Errorf("fetch %s: %w", withoutSecrets(uri.GetValue()), err)
+			return fmt.Errorf("fetch %s: %w", redact.URI(uri.GetValue()), err)
 		}
 	}
 	return nil

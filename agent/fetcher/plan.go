@@ -61,13 +61,3 @@ func plan(uri *mesos.CommandInfo_URI) (item, error) {
 	it.Keep = it.Format == "" || !uri.GetCache()
 	return it, nil
 }
-
-// withoutSecrets leaves out a URL's user, password and query, since errors reach logs and the cluster's state.
-func withoutSecrets(value string) string {
-	value, _, _ = strings.Cut(value, "?")
-	if scheme, rest, ok := strings.Cut(value, "://"); ok {
-		authority, _, _ := strings.Cut(rest, "/")
-		return scheme + "://" + rest[strings.LastIndexByte(authority, '@')+1:]
-	}
-	return value
-}

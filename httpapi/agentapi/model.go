@@ -10,10 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/reeve/reeve/agent/view"
 	"github.com/reeve/reeve/api/access"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/agentpb"
+	"github.com/reeve/reeve/api/redact"
 	"github.com/reeve/reeve/api/resources"
 )
 
@@ -34,7 +37,7 @@ func appOf(c view.Container) string { return c.Framework.GetId().GetValue() }
 // executorOf gives a command task the executor that it would have in Mesos, which bears the task's ID.
 func executorOf(c view.Container) *mesos.ExecutorInfo {
 	if c.Executor != nil || len(c.Tasks) == 0 {
-		return c.Executor
+		return redact.Executor(c.Executor)
 	}
 	task := c.Tasks[0].Info
 	return &mesos.ExecutorInfo{
@@ -58,14 +61,15 @@ func taskOf(c view.Container, task view.Task) *mesos.Task {
 	out := &mesos.Task{
 		Name: info.Name, TaskId: info.TaskId, FrameworkId: c.Framework.GetId(), ExecutorId: c.Executor.GetExecutorId(),
 		AgentId: info.AgentId, State: stateOf(task).Enum(), Resources: info.Resources, Labels: info.Labels,
-		Discovery: info.Discovery, Container: info.Container, HealthCheck: info.HealthCheck, KillPolicy: info.KillPolicy,
+		Discovery: info.Discovery, Container: info.Container, HealthCheck: redact.HealthCheck(info.HealthCheck), KillPolicy: info.KillPolicy,
 		Limits: info.Limits,
 	}
 	if user := info.GetCommand().GetUser(); user != "" {
 		out.User = &user
 	}
 	if task.Status != nil {
-		out.Statuses = []*mesos.TaskStatus{task.Status}
+		out.Statuses = []*mesos.TaskStatus{proto.CloneOf(task.Status)}
+		out.Statuses[0].Data = nil
 	}
 	return out
 }

@@ -3,6 +3,7 @@ package listing
 import (
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/masterpb"
+	"github.com/reeve/reeve/api/redact"
 	"github.com/reeve/reeve/api/version"
 	"github.com/reeve/reeve/fsm"
 	"github.com/reeve/reeve/fsm/fsmpb"
@@ -36,22 +37,14 @@ func since(first, t fsm.WallTime) fsm.WallTime {
 
 func pidOf(node *fsm.Node) string { return "slave(1)@" + node.Address }
 
-// Environments and data may hold secrets, so no listing has them.
-
 func traitsOf(task *fsm.Unit) *fsmpb.TaskTraits {
 	traits := task.Traits()
-	if command := traits.HealthCheck.GetCommand(); command != nil {
-		command.Environment = nil
-	}
+	traits.HealthCheck = redact.HealthCheck(traits.HealthCheck)
 	return traits
 }
 
 func executorInfo(executor *fsm.Unit) *mesos.ExecutorInfo {
-	info := executor.ExecutorInfo(formatOf(executor.Role))
-	if info.Data = nil; info.Command != nil {
-		info.Command.Environment = nil
-	}
-	return info
+	return redact.Executor(executor.ExecutorInfo(formatOf(executor.Role)))
 }
 
 func latestStatus(task *fsm.Unit) *mesos.TaskStatus {

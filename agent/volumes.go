@@ -15,7 +15,6 @@ import (
 	"github.com/reeve/reeve/agent/keeper"
 	"github.com/reeve/reeve/agent/sandbox"
 	"github.com/reeve/reeve/api/link"
-	"github.com/reeve/reeve/api/resources"
 )
 
 const volumeRetry = 10 * time.Second
@@ -33,7 +32,7 @@ func (a *Agent) volumeDir(role, id string) (string, error) {
 
 // eachVolume gives each of a unit's volumes with its data and the name of its
 // link under root. The sandbox is its user's, so no path may lead out of it.
-func (a *Agent) eachVolume(spec *core.Spec, visit func(volume resources.Volume, data string, root *os.Root, name string) error) error {
+func (a *Agent) eachVolume(spec *core.Spec, visit func(data string, root *os.Root, name string) error) error {
 	volumes := spec.Resources.Volumes()
 	if len(volumes) == 0 {
 		return nil
@@ -48,7 +47,7 @@ func (a *Agent) eachVolume(spec *core.Spec, visit func(volume resources.Volume, 
 	for _, volume := range volumes {
 		data, err := a.volumeDir(volume.Role, volume.ID)
 		if err == nil {
-			err = visit(volume, data, root, filepath.Join(inner, volume.ContainerPath))
+			err = visit(data, root, filepath.Join(inner, volume.ContainerPath))
 		}
 		if err != nil {
 			return fmt.Errorf("volume %q at %q: %w", volume.ID, volume.ContainerPath, err)
@@ -59,10 +58,7 @@ func (a *Agent) eachVolume(spec *core.Spec, visit func(volume resources.Volume, 
 
 // linkVolumes makes each volume's directory at its first use, and hands it to the unit's user.
 func (a *Agent) linkVolumes(spec *core.Spec, account *keeper.User) error {
-	return a.eachVolume(spec, func(volume resources.Volume, data string, root *os.Root, name string) error {
-		if volume.ReadOnly {
-			return errors.New("read-only volumes are not supported: use mode RW")
-		}
+	return a.eachVolume(spec, func(data string, root *os.Root, name string) error {
 		if err := os.MkdirAll(filepath.Dir(data), 0o755); err != nil {
 			return err
 		}
@@ -82,7 +78,7 @@ func (a *Agent) linkVolumes(spec *core.Spec, account *keeper.User) error {
 
 // unlinkVolumes lets an executor's next task use the same path. A link that is left does no harm.
 func (a *Agent) unlinkVolumes(spec *core.Spec) {
-	_ = a.eachVolume(spec, func(_ resources.Volume, data string, root *os.Root, name string) error {
+	_ = a.eachVolume(spec, func(data string, root *os.Root, name string) error {
 		if target, _ := root.Readlink(name); target == data {
 			return root.Remove(name)
 		}

@@ -202,7 +202,6 @@ func (e entry) wellFormed() bool {
 		}
 		if e.kind() == kindVolume {
 			key.text()
-			value.flag()
 			value.text()
 			value.text()
 		}

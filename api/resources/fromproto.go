@@ -167,6 +167,8 @@ func (r *resource) readVolume(disk *mesos.Resource_DiskInfo) error {
 		return errors.New("a persistent volume cannot have size 0")
 	case disk.Volume.HostPath != nil || disk.Volume.Image != nil || disk.Volume.Source != nil:
 		return errors.New("a persistent volume cannot have 'host_path', 'image' or 'source'")
+	case disk.Volume.GetMode() == mesos.Volume_RO:
+		return errors.New("a persistent volume cannot be read-only: use mode RW")
 	case !filepath.IsLocal(mount) || path.Clean(mount) == "." || strings.ContainsFunc(mount, unicode.IsControl):
 		return fmt.Errorf("container_path %.80q must be a relative path inside the sandbox", mount)
 	}
@@ -174,6 +176,6 @@ func (r *resource) readVolume(disk *mesos.Resource_DiskInfo) error {
 		return fmt.Errorf("invalid persistence ID: %w", err)
 	}
 	r.kind = kindVolume
-	r.volume = Volume{ID: id, ContainerPath: mount, ReadOnly: disk.Volume.GetMode() == mesos.Volume_RO, Principal: disk.Persistence.GetPrincipal()}
+	r.volume = Volume{ID: id, ContainerPath: mount, Principal: disk.Persistence.GetPrincipal()}
 	return nil
 }

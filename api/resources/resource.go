@@ -36,7 +36,6 @@ type Volume struct {
 	Role          string // of the innermost reservation
 	ID            string
 	ContainerPath string // relative, and inside the sandbox
-	ReadOnly      bool
 	Principal     string
 	Size          int64 // thousandths of a megabyte
 }
@@ -67,7 +66,7 @@ func (e entry) unpack() resource {
 	case kindVolume:
 		value := reader{rest: e.value}
 		r.amount = int64(value.number())
-		r.volume = Volume{ID: key.text(), ReadOnly: value.flag(), ContainerPath: value.text(), Principal: value.text()}
+		r.volume = Volume{ID: key.text(), ContainerPath: value.text(), Principal: value.text()}
 	}
 	return r
 }
@@ -140,7 +139,7 @@ func pack(all ...resource) Set {
 		case kindItems:
 			out = appendItems(out, key, sortItems(sum.items))
 		case kindVolume:
-			value := appendFlag(binary.AppendUvarint(nil, uint64(first.amount)), first.volume.ReadOnly)
+			value := binary.AppendUvarint(nil, uint64(first.amount))
 			out = appendEntry(out, key, appendText(appendText(value, first.volume.ContainerPath), first.volume.Principal))
 		}
 	}

@@ -70,13 +70,9 @@ func (b *resourceBlock) writeValue(r *resource) {
 	if r.kind != kindVolume {
 		return
 	}
-	mode := mesos.Volume_RW
-	if r.volume.ReadOnly {
-		mode = mesos.Volume_RO
-	}
 	m.Disk = &mesos.Resource_DiskInfo{
 		Persistence: &mesos.Resource_DiskInfo_Persistence{Id: new(r.volume.ID), Principal: optional(r.volume.Principal)},
-		Volume:      &mesos.Volume{Mode: &mode, ContainerPath: new(r.volume.ContainerPath)},
+		Volume:      &mesos.Volume{Mode: mesos.Volume_RW.Enum(), ContainerPath: new(r.volume.ContainerPath)},
 	}
 }
 

@@ -58,7 +58,7 @@ func (s *server) mountOperator() {
 	for _, path := range []string{"/maintenance/schedule", "/maintenance/status", "/machine/up", "/machine/down"} {
 		route(path, guard.Client, func(w http.ResponseWriter, _ *http.Request) { fail(w, errMaintenance) }, http.MethodGet, http.MethodPost)
 	}
-	route("/files/{call:.+}", guard.Client, noFiles)
+	route("/files/{call:.+}", guard.Client, func(w http.ResponseWriter, _ *http.Request) { fail(w, errNoFiles) })
 
 	s.router.Handle(guard.Route{Path: "/api/v1", V0: true, Methods: post, Level: guard.Client, Handler: s.operatorCall, UrgentBody: isOperatorTeardown})
 	s.router.Handle(guard.Route{Path: report.WhyPath, Level: guard.Client, Handler: s.atLeader(repeatable, why)})
@@ -180,8 +180,4 @@ func (s *server) mesosMetrics(r *http.Request, term *master.Term) map[string]flo
 	}
 	metrics["master/uptime_secs"] = time.Since(s.Master.Started()).Seconds()
 	return metrics
-}
-
-func noFiles(w http.ResponseWriter, _ *http.Request) {
-	http.Error(w, "A master serves no files. Ask the agent for a sandbox's files, or use `reeve logs` for a task's output", http.StatusNotFound)
 }

@@ -24,6 +24,9 @@ import (
 var errMaintenance = refusal(leader.Unsupported,
 	"reeve has no maintenance schedules or inverse offers: drain the agent instead, with DRAIN_AGENT or `reeve drain`")
 
+var errNoFiles = refusal(leader.Unsupported,
+	"A master serves no files. Ask the agent for a sandbox's files, or use `reeve logs` for a task's output")
+
 // operatorRequest is one call of the operator API, on the leader.
 type operatorRequest struct {
 	*server
@@ -55,7 +58,7 @@ func ruleFor(kind masterpb.Call_Type) (callRule, error) {
 	case masterpb.Call_SUBSCRIBE:
 		return callRule{serve: (*operatorRequest).subscribe, repeat: repeatable, anyone: true}, nil
 	case masterpb.Call_LIST_FILES, masterpb.Call_READ_FILE:
-		return callRule{serve: func(q *operatorRequest) error { noFiles(q.w, q.r); return nil }, repeat: repeatable, anyone: true}, nil
+		return callRule{}, errNoFiles
 	case masterpb.Call_TEARDOWN:
 		return callRule{serve: (*operatorRequest).tearDown, repeat: repeatable, anyone: true, payload: true}, nil
 	case masterpb.Call_MARK_AGENT_GONE:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"strings"
 
 	"github.com/reeve/reeve/api/mesos"
@@ -75,6 +76,9 @@ func checkEndpoint(port uint32, path string) error {
 	}
 	if path != "" && !strings.HasPrefix(path, "/") {
 		return fmt.Errorf("The path '%s' must start with '/'", path)
+	}
+	if _, err := url.Parse("http://localhost" + path); err != nil {
+		return fmt.Errorf("The path %q cannot be part of a URL: %w", path, errors.Unwrap(err))
 	}
 	return nil
 }

@@ -92,7 +92,7 @@ func TestAnOversizedAcceptStartsNothing(t *testing.T) {
 	}
 	assertRefused(t, f, accept(slices.Repeat(manyTasks("t", 1, doNothing), 50_001)), http.StatusRequestEntityTooLarge, "the limit is 50000")
 	bulky := manyTasks("t", 40, func(string) string { return strings.Repeat(" ", 900_000) })
-	assertRefused(t, f, accept(bulky), http.StatusRequestEntityTooLarge, "")
+	assertRefused(t, f, accept(bulky), http.StatusRequestEntityTooLarge, "limit")
 
 	f.Call(accept(manyTasks("after", 1, doNothing)))
 	f.WaitState("after0", finished)
@@ -168,7 +168,7 @@ func TestASchedulerThatNeverAcknowledgesGetsNoMoreOffers(t *testing.T) {
 	})
 }
 
-func checkUnacknowledged(t *testing.T, pileUp func(*harness.Framework)) {
+func checkUnacknowledged(t *testing.T, pileUp func(*harness.Framework)) (*harness.Cluster, *harness.Framework) {
 	c := harness.Start(t, harness.Options{Agents: 1, Resources: roomForThousands, Codec: codec.Protobuf})
 	lazy, other, before := c.Framework(inRoles("lazy"), harness.NoAcknowledgements), c.Framework(), liveHeap(t, c.Masters[0])
 	pileUp(lazy)
@@ -180,9 +180,7 @@ func checkUnacknowledged(t *testing.T, pileUp func(*harness.Framework)) {
 	grown := liveHeap(t, c.Masters[0]) - before
 	t.Logf("the master holds %d KiB more", grown>>10)
 	assert.Less(t, grown, 64<<20)
-
-	// A scheduler that acknowledges takes over, and so is offered again.
-	c.Framework(inRoles("lazy"), harness.Resuming(lazy.ID)).TakeOffers(nil)
+	return c, lazy
 }
 
 func TestAnUnacknowledgedEndIsNeverLost(t *testing.T) {

@@ -21,13 +21,20 @@ import (
 func TestSoakTenThousandTasksInOneAccept(t *testing.T) { checkLargeAccept(t, 10_000) }
 
 func TestSoakTwentyThousandUnacknowledgedEnds(t *testing.T) {
-	checkUnacknowledged(t, func(f *harness.Framework) {
-		tasks := manyTasks("t", 20_000, doNothing)
+	tasks := manyTasks("t", 20_000, doNothing)
+	c, lazy := checkUnacknowledged(t, func(f *harness.Framework) {
 		f.Launch(tasks...)
 		for _, task := range tasks {
 			f.WaitState(task.GetName(), mesos.TaskState_TASK_STARTING)
 		}
 	})
+
+	// A scheduler that acknowledges takes over, learns every end, and is offered again.
+	heir := c.Framework(inRoles("lazy"), harness.Resuming(lazy.ID))
+	for _, task := range tasks {
+		heir.WaitState(task.GetName(), finished)
+	}
+	heir.TakeOffers(nil)
 }
 
 // The streams are closed by time here, with too little waiting on them to reach a bound.

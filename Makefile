@@ -74,6 +74,10 @@ chaos-short: ## Every kind of fault, in about 40 seconds; needs root
 fuzz: ## Each fuzz target for FUZZTIME (30s); ONLY=pattern chooses among them
 	scripts/fuzz.sh
 
+golden: ## Write the golden Raft log, snapshot, backup, journal and log store again; needs cgroups
+	go test -trimpath -count 1 ./integration/formats -run WriteTheGolden -update
+	go test -trimpath -count 1 ./master/logstore -run TheGoldenStore -update
+
 lint:
 	golangci-lint run
 

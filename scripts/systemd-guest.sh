@@ -13,7 +13,6 @@ trap '[ $? = 0 ] || { journalctl --no-pager -n 60 -u "reeve*"; systemd-cgls --no
 main_pid() { systemctl show --value --property MainPID "$1"; }
 has_restarted() { pid=$(main_pid "$1") && [ "$pid" != 0 ] && [ "$pid" != "$2" ]; }
 scopes() { systemctl list-units --plain --no-legend 'reeve-agent-*.scope' | cut -d ' ' -f 1; }
-has_no_scope() { [ -z "$(scopes)" ]; }
 
 # expect_kept also runs a task, which shows that the agent is back and can still start one.
 expect_kept() {
@@ -83,12 +82,13 @@ end_jobs
 has_sleepers "$job" 0 || fail "these survived a teardown: $(sleepers "$job")"
 
 step "a last task that ends while the agent is stopped reports its exit code"
-reeve run --no-output -- sh -c 'touch /tmp/began; until [ -e /tmp/end ]; do sleep 1; done; exit 7' 2>/tmp/last &
+# shellcheck disable=SC2016 # for the task's shell
+reeve run --no-output -- sh -c 'echo $$ >/tmp/began; until [ -e /tmp/end ]; do sleep 1; done; exit 7' 2>/tmp/last &
 last=$!
-await "the task to begin" test -e /tmp/began
+await "the task to begin" test -s /tmp/began
 systemctl stop reeve-agent
 touch /tmp/end
-await "the emptied scope to go" has_no_scope
+await "the task to end" test ! -e "/proc/$(cat /tmp/began)"
 systemctl start reeve-agent
 code=0
 wait $last || code=$?

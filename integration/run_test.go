@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -43,6 +44,20 @@ func TestRunBehavesLikeTheCommand(t *testing.T) {
 	assert.Equal(t, "fetched", c.CLI("run", "--uri", "file://"+fetched, "--role", "batch", "--", "cat", "input.txt").Stdout)
 	assert.Equal(t, fmt.Sprintln(c.Agents[0].FirstPort()), c.CLI("run", "--port", "0", "--", "printenv", "PORT0").Stdout)
 
+	for input, warned := range map[string]bool{"echo lost\n": true, "": false} {
+		path := filepath.Join(c.Dir, "stdin")
+		require.NoError(t, os.WriteFile(path, []byte(input), 0o644))
+		file, err := os.Open(path)
+		require.NoError(t, err)
+		for _, stdin := range []io.Reader{file, strings.NewReader(input)} {
+			fed := c.Reeve("run", "--", "sh")
+			fed.Stdin = stdin
+			result := harness.StartCommand(t, fed).Wait()
+			assert.Equal(t, warned, strings.Contains(result.Stderr, "no stdin"), "%T of %q: %s", stdin, input, result.Stderr)
+		}
+		require.NoError(t, file.Close())
+	}
+
 	for _, failure := range []struct {
 		args []string
 		code int
@@ -50,6 +65,9 @@ func TestRunBehavesLikeTheCommand(t *testing.T) {
 	}{
 		{[]string{"--", "sh", "-c", "kill -SEGV $$"}, 139, "Segmentation fault"},
 		{[]string{"--", "no-such-program"}, 127, "no-such-program"},
+		{[]string{"--", "./local.sh"}, 127, "empty sandbox"},
+		{[]string{"--count", "2", "--", "echo hello"}, 127, "--command"},
+		{[]string{"--master", "localhost", "--", "true"}, 125, "is not a master's address"},
 		{[]string{"--", fetched}, 126, "permission denied"},
 		{[]string{"--timeout", "100ms", "--", "sleep", "60"}, 124, "REASON_MAX_COMPLETION_TIME_REACHED"},
 		{[]string{"--uri", fetched + ".absent", "--", "true"}, 125, "input.txt.absent"},
@@ -72,14 +90,24 @@ func TestRunLeavesNothingHoweverItIsStopped(t *testing.T) {
 	marker := harness.NewMarker(t)
 	script := fmt.Sprintf(`trap 'echo bye; exit' TERM; setsid sleep %s & wait`, marker)
 
-	for signal, code := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143} {
-		run := c.StartCLI("run", "--", "sh", "-c", "echo hello; "+script)
+	// A shell stops its script at Ctrl-C only if the command dies of the signal.
+	ends := map[syscall.Signal]string{syscall.SIGINT: "signal: interrupt", syscall.SIGTERM: "exit status 143", syscall.SIGHUP: "exit status 129"}
+	// The command inherits what this process ignores.
+	if signal.Ignored(syscall.SIGINT) {
+		ends[syscall.SIGINT] = "exit status 130"
+	}
+	if signal.Ignored(syscall.SIGHUP) {
+		delete(ends, syscall.SIGHUP)
+	}
+	for sent, end := range ends {
+		command := c.Reeve("run", "--", "sh", "-c", "echo hello; "+script)
+		run := harness.StartCommand(t, command)
 		run.Stdout.WaitFor("hello")
 		marker.WaitSleepers(1)
-		run.Signal(signal)
+		run.Signal(sent)
 		result := run.Wait()
 		require.Empty(t, marker.PIDs(), "it returned before its task was gone")
-		require.Equal(t, code, result.Code)
+		require.Equal(t, end, command.ProcessState.String())
 		require.Equal(t, "hello\nbye\n", result.Stdout)
 	}
 

@@ -53,17 +53,33 @@ func New(config Config) (*Client, error) {
 	}
 	c := &Client{config: config}
 	for _, master := range config.Masters {
-		address := strings.TrimSuffix(strings.TrimSpace(master), "/")
-		if !strings.Contains(address, "://") {
-			address = "http://" + address
-		}
-		base, err := url.Parse(address)
-		if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" {
-			return nil, fmt.Errorf("%q is not a master's address; give host:port or an http(s) URL", master)
+		base, err := parseAddress(master)
+		if err != nil {
+			return nil, err
 		}
 		c.masters = append(c.masters, base)
 	}
 	return c, nil
+}
+
+// CheckAddress says why New would refuse a master's address.
+func CheckAddress(master string) error {
+	_, err := parseAddress(master)
+	return err
+}
+
+func parseAddress(master string) (*url.URL, error) {
+	address := strings.TrimSuffix(strings.TrimSpace(master), "/")
+	bare := !strings.Contains(address, "://")
+	if bare {
+		address = "http://" + address
+	}
+	base, err := url.Parse(address)
+	// A forgotten port would send the call, and its credentials, to the host's web server.
+	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || bare && base.Port() == "" {
+		return nil, fmt.Errorf("%q is not a master's address; give host:port, as in 10.0.0.1:5050, or an http(s) URL", master)
+	}
+	return base, nil
 }
 
 // Request is one HTTP call to the cluster.

@@ -90,7 +90,7 @@ func TestPatienceOutlastsAnElectionButNotARefusal(t *testing.T) {
 }
 
 func TestBadAddresses(t *testing.T) {
-	for _, address := range []string{"", "zk://a:2181/mesos", "host:port", ":5050"} {
+	for _, address := range []string{"", "zk://a:2181/mesos", "host:port", ":5050", "host"} {
 		_, err := New(Config{Masters: []string{address}})
 		require.ErrorContains(t, err, "is not a master's address", address)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -36,6 +37,9 @@ func (f *clientFlags) config() (client.Config, error) {
 	config := client.Config{Transport: connection.HTTP.Transport, Patience: 5 * time.Second}
 	for _, master := range f.masters {
 		if master = strings.TrimSpace(master); master != "" {
+			if err := client.CheckAddress(master); err != nil {
+				return client.Config{}, fmt.Errorf("--master: %w", err)
+			}
 			config.Masters = append(config.Masters, connection.URL(master, ""))
 		}
 	}

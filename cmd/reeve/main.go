@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -44,8 +45,26 @@ func main() {
 
 	// The first signal asks the command to wind down; a second one ends the process at once.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	os.Exit(reportError(os.Stderr, root.ExecuteContext(ctx)))
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt)
+	context.AfterFunc(ctx, func() {
+		stop()
+		signal.Stop(interrupts)
+	})
+	code := reportError(os.Stderr, root.ExecuteContext(ctx))
+	if signal.Stop(interrupts); code != 0 && len(interrupts) > 0 {
+		dieOfInterrupt()
+	}
+	os.Exit(code)
+}
+
+// dieOfInterrupt returns only if SIGINT is ignored. A shell goes on with its script
+// after a Ctrl-C unless the signal ended the command; an exit code of 130 is not enough.
+func dieOfInterrupt() {
+	signal.Reset(os.Interrupt)
+	if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+		time.Sleep(time.Second) // Another thread may take the signal.
+	}
 }
 
 // reportError prints err and returns the process's exit code.

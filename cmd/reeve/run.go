@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -43,7 +44,7 @@ reeve exits with the task's code. Ctrl-C stops the task and all that it started.
 		if err != nil {
 			return &exit.Error{Code: run.CodeFailure, Err: err}
 		}
-		return run.Run(connection, job, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		return run.Run(connection, job, os.Stdin, cmd.OutOrStdout(), cmd.ErrOrStderr())
 	}
 	root.AddCommand(cmd)
 }

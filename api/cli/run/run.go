@@ -52,8 +52,8 @@ type runner struct {
 }
 
 // Run runs a job to its end, and then tears its framework down, as it does on
-// SIGINT or SIGTERM. Its error is an *exit.Error.
-func Run(cluster *client.Client, job *Job, stdout, stderr io.Writer) error {
+// SIGINT, SIGTERM or SIGHUP. Its error is an *exit.Error.
+func Run(cluster *client.Client, job *Job, stdin *os.File, stdout, stderr io.Writer) error {
 	ctx, abort := context.WithCancelCause(context.Background())
 	defer abort(nil)
 	abortOnSignal(ctx, abort)
@@ -82,7 +82,11 @@ func Run(cluster *client.Client, job *Job, stdout, stderr io.Writer) error {
 			followed: map[string]*follower{}, ended: make(chan string, r.ledger.total()),
 		}
 	}
-	return withCode(r.finish(ctx, r.loop(ctx, life)))
+	err = r.finish(ctx, r.loop(ctx, life))
+	if hasInput(stdin) {
+		r.console.say("tasks get no stdin, so its data was not read; pass a file with --uri, or silence this with </dev/null")
+	}
+	return withCode(err)
 }
 
 func abortOnSignal(ctx context.Context, abort context.CancelCauseFunc) {
@@ -90,6 +94,9 @@ func abortOnSignal(ctx context.Context, abort context.CancelCauseFunc) {
 	signal.Ignore(syscall.SIGPIPE)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	go func() {
 		defer signal.Stop(signals)
 		select {
@@ -334,11 +341,16 @@ func (r *runner) outcome() error {
 	case l.blame == nil:
 		return nil
 	case l.total() > 1:
-		return &exit.Error{Code: exitCode(l.blame), Err: fmt.Errorf("%d of %d tasks did not finish", l.failed, l.total())}
+		return r.failure(fmt.Sprintf("%d of %d tasks did not finish", l.failed, l.total()))
 	case r.verbose() || endedByItself(l.blame):
 		return &exit.Error{Code: exitCode(l.blame)}
 	default:
 		// This comes last, after the task's own output.
-		return &exit.Error{Code: exitCode(l.blame), Err: errors.New(safetext.Line(describe(l.blame)))}
+		return r.failure(safetext.Line(describe(l.blame)))
 	}
+}
+
+func (r *runner) failure(text string) error {
+	end := r.ledger.blame
+	return &exit.Error{Code: exitCode(end), Err: errors.New(strings.TrimSpace(text + "\n" + r.job.options.advice(end)))}
 }

@@ -151,6 +151,9 @@ func (u *Unit) ExecutorInfo(format resources.Format) *mesos.ExecutorInfo {
 	return info
 }
 
+// Encoded returns the update as a TaskStatus in protobuf, of which the IDs, the uuid and the state are not to be read.
+func (u Update) Encoded() string { return u.status }
+
 // Status rebuilds one of a task's updates, without its uuid.
 func (u *Unit) Status(update Update) *mesos.TaskStatus {
 	status := &mesos.TaskStatus{}

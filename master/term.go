@@ -186,6 +186,10 @@ func (t *Term) Await(ctx context.Context, call func(l *leader.Leader, done func(
 	if err := t.Do(func(l *leader.Leader) { call(l, func(err error) { answer <- err }) }); err != nil {
 		return err
 	}
+	if len(answer) > 0 {
+		// Most calls are acknowledgements, which need not pay for the select.
+		return <-answer
+	}
 	select {
 	case err := <-answer:
 		return err

@@ -115,7 +115,7 @@ func (f *field) appendSlot(buf []byte, slot unsafe.Pointer) []byte {
 	case protoreflect.DoubleKind:
 		return AppendFloat(buf, *(*float64)(slot))
 	case protoreflect.BytesKind:
-		return append(base64.StdEncoding.AppendEncode(append(buf, '"'), *(*[]byte)(slot)), '"')
+		return appendBase64(buf, *(*[]byte)(slot))
 	case protoreflect.BoolKind:
 		return strconv.AppendBool(buf, *(*bool)(slot))
 	case protoreflect.Int32Kind:
@@ -127,6 +127,10 @@ func (f *field) appendSlot(buf []byte, slot unsafe.Pointer) []byte {
 	default:
 		return strconv.AppendUint(buf, *(*uint64)(slot), 10)
 	}
+}
+
+func appendBase64(buf, data []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(buf, '"'), data), '"')
 }
 
 // AppendFloat adds a double as Mesos prints it: a whole number ends in ".0",

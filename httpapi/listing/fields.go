@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/api/version"
@@ -56,6 +57,9 @@ func (v *View) agentFields(w *writer, node *fsm.Node) {
 }
 
 func eachSorted[V any](all map[string]V, visit func(string, V)) {
+	if len(all) == 0 {
+		return
+	}
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		visit(key, all[key])
 	}
@@ -166,7 +170,7 @@ func (v *View) taskFields(w *writer, task *fsm.Unit) {
 	w.open("statuses", '[')
 	if task.Latest.State != mesos.TaskState_TASK_STAGING {
 		w.open("", '{')
-		w.statusFields(task.Status(task.Latest))
+		w.statusFields(task)
 		w.close('}')
 	}
 	w.close(']')
@@ -191,12 +195,16 @@ func (v *View) taskFields(w *writer, task *fsm.Unit) {
 	}
 }
 
-func (w *writer) statusFields(status *mesos.TaskStatus) {
-	w.text("state", mesos.TaskState_name[int32(status.GetState())])
-	w.number("timestamp", status.GetTimestamp())
-	if status.Healthy != nil {
-		w.flag("healthy", *status.Healthy)
+var (
+	listedStatus = codec.NewExcerpt(&mesos.TaskStatus{}, "timestamp", "healthy", "container_status")
+	statusLabels = codec.NewExcerpt(&mesos.TaskStatus{}, "labels")
+)
+
+func (w *writer) statusFields(task *fsm.Unit) {
+	encoded := task.Latest.Encoded()
+	w.buf = listedStatus.Append(w.buf, encoded)
+	w.text("state", mesos.TaskState_name[int32(task.Latest.State)])
+	if len(statusLabels.Append(nil, encoded)) > 0 {
+		w.labels(task.Status(task.Latest).Labels)
 	}
-	w.labels(status.Labels)
-	w.message("container_status", status.ContainerStatus)
 }

@@ -11,7 +11,10 @@ import (
 	"github.com/reeve/reeve/api/resources"
 )
 
-const flushBytes = 64 << 10
+const (
+	flushBytes   = 64 << 10
+	maxKnownSets = 1024
+)
 
 // writer streams JSON. A value's name is empty in a list and at the top.
 type writer struct {
@@ -19,9 +22,11 @@ type writer struct {
 	buf     []byte
 	follows bool // the next value needs a comma
 	err     error
+	// sets has the JSON of the resources that were written lately, since most tasks and agents are alike.
+	sets map[resources.Set]string
 }
 
-func newWriter(out io.Writer) *writer { return &writer{out: out} }
+func newWriter(out io.Writer) *writer { return &writer{out: out, sets: map[resources.Set]string{}} }
 
 // name takes only names that need no escaping.
 func (w *writer) name(name string) {
@@ -59,7 +64,19 @@ func (w *writer) count(name string, value int) { w.raw(name, strconv.Itoa(value)
 
 func (w *writer) flag(name string, value bool) { w.raw(name, strconv.FormatBool(value)) }
 
-func (w *writer) resources(name string, s resources.Set) { w.name(name); w.buf = s.AppendJSON(w.buf) }
+func (w *writer) resources(name string, s resources.Set) {
+	if known, ok := w.sets[s]; ok {
+		w.raw(name, known)
+		return
+	}
+	if len(w.sets) == maxKnownSets {
+		clear(w.sets)
+	}
+	w.name(name)
+	start := len(w.buf)
+	w.buf = s.AppendJSON(w.buf)
+	w.sets[s] = string(w.buf[start:])
+}
 
 // message leaves a nil message out.
 func (w *writer) message(name string, m proto.Message) {

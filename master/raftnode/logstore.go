@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	cachedEntries = 512
+	// cachedEntries is for followers that keep up. An entry may have a megabyte, and stays cached while the master idles.
+	cachedEntries = 32
 	// trimBatch bounds how long trimming holds up a commit.
 	trimBatch = 2048
 	// entryOverhead is roughly what an entry costs on disk beyond its data.

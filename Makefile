@@ -59,6 +59,9 @@ bench: build ## One agent beside Nomad (if it is on PATH) and the floor; needs r
 bench-features: build ## Each feature of an agent, at two sizes
 	scripts/bench.sh -test.run Features
 
+bench-scale: ## The masters under simulated agents; ROWS=launch/burst chooses rows, and ARGS="-agents 1000" sizes
+	go test -trimpath -count 1 -timeout 1h -tags bench ./integration/bench -v -run 'TestScale/$(ROWS)' $(ARGS)
+
 sim: ## A million seeded schedules
 	go test -trimpath -timeout 0 ./integration/sim -v -run Promises -schedules 1000000
 

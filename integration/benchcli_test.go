@@ -61,6 +61,7 @@ func TestBenchLoadsAClusterAndLeavesItAsItWas(t *testing.T) {
 
 	holding := command("--hold", "1h", "--json-api")
 	holding.Stderr.WaitFor("Holding")
+	assert.Regexp(t, `"statuses":\[\{"timestamp":[0-9.]+,"container_status":\{.*?"ip_address":"127.0.0.1".*?\},"state":"TASK_RUNNING"\}\]`, string(c.Masters[0].Get("/state")))
 	role := regexp.MustCompile(`bench-\w+`).FindString(holding.Stderr.String())
 	intruder := c.Framework(func(config *client.SchedulerConfig) { config.Framework.Role = &role })
 	offers := intruder.TakeOffers(nil, harness.Resources("cpus("+role+"):1")...)

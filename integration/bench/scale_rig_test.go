@@ -95,7 +95,7 @@ func (r *scaleRig) costOf(t *testing.T, name string, items int, work func() erro
 	require.NoError(t, work())
 	for i, after := range usage() {
 		each := func(total float64) string { return bench.Digits(total / float64(items)) }
-		cost[i] = fmt.Sprintf("%s µs, %s objects, %s B", each(float64((after.CPU-before[i].CPU).Microseconds())),
+		cost[i] = fmt.Sprintf("%s µs, %s objects, %s B", each(float64((after.CPU - before[i].CPU).Microseconds())),
 			each(after.Allocations-before[i].Allocations), each(after.Allocated-before[i].Allocated))
 	}
 	return cost
@@ -161,8 +161,8 @@ func (r *scaleRig) failOver(t *testing.T, restart bool) (agentsBack, masterBack 
 	agentsBack = time.Since(began)
 	began = time.Now()
 	if restart {
-leader.Start()
-}
+		leader.Start()
+	}
 	return agentsBack, time.Since(began)
 }
 

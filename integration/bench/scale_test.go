@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"testing"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
 	"github.com/reeve/reeve/api/cli/backup"
@@ -36,6 +38,8 @@ var (
 
 // TestScale measures the masters. It fails only if they do not hold.
 func TestScale(t *testing.T) {
+	// The load shares the cores with the masters, and has memory to spare.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	table := &scaleTable{}
 	defer table.print()
 	t.Run("launch", func(t *testing.T) { launchRows(t, table) })
@@ -194,9 +198,27 @@ func stateRows(t *testing.T, r *scaleRig, size string, tasks int) {
 func heldRows(t *testing.T, table *scaleTable) {
 	agents, tasks, apps := *scaleAgents, *scaleHeldTasks, *scaleAppsPerAgent
 	r := newScaleRig(t, table, agents, codec.Protobuf)
-	launched, cost := r.launch(t, "held", r.subscribe(t, apps), bench.Plan{Tasks: tasks, AppsPerAgent: apps, Window: bench.SustainedWindow})
+	frameworks := r.subscribe(t, apps)
+	var took time.Duration
+	// Each ACCEPT leaves a filter that steers the launch, until its wave ends.
+	const waves = 10
+	cost := r.costOf(t, "held", tasks, func() error {
+		for wave := range waves {
+			part := func(total int) int { return total*(wave+1)/waves - total*wave/waves }
+			launched, err := r.Launch(frameworks, bench.Plan{
+				Tasks: part(tasks), TaskBytes: *scaleTaskBytes, AppsPerAgent: apps, Window: bench.SustainedWindow,
+				FirstAgent: agents * wave / waves, Agents: part(agents),
+			})
+			if err != nil {
+				return err
+			}
+			took += launched.Acknowledged
+			t.Logf("%d of %d tasks run", r.Fleet().Running, tasks)
+		}
+		return nil
+	})
 	r.row(t, fmt.Sprintf("%s launches on %s agents, %d apps an agent, each with an offer and an ACCEPT", counted(tasks), counted(agents), apps),
-		perSecond(tasks, launched.Acknowledged), "", cost)
+		perSecond(tasks, took), "", cost)
 
 	t.Run("memory", func(t *testing.T) {
 		for i, role := range []string{"leader", "follower"} {
@@ -205,12 +227,17 @@ func heldRows(t *testing.T, table *scaleTable) {
 			r.row(t, fmt.Sprintf("The %s's whole memory, for each of those tasks", role),
 				fmt.Sprintf("%s B live, %s B resident", counted(int(live)/tasks), counted(int(resident)/tasks)), "1 KB, 1.5 KB", scaleCost{})
 		}
+		process, err := procfs.NewProc(r.cluster.Leader().PID())
+		require.NoError(t, err)
+		status, err := process.NewStatus()
+		require.NoError(t, err)
+		r.row(t, "Of the leader's resident memory, clean pages of its Raft log and binary", counted(int(status.RssFile)/tasks)+" B", "", scaleCost{})
 	})
 	t.Run("idle", func(t *testing.T) {
 		// The last roll calls and acknowledgements settle within a heartbeat.
 		_, err := r.Idle(2 * time.Second)
 		require.NoError(t, err)
-		defer profileMasters(t, "idle", r.masters(t))()
+		defer profileMasters(t, "idle", r.masters(t)[:2])()
 		idled, err := r.Idle(*scaleIdle)
 		require.NoError(t, err)
 		r.row(t, "Idle, holding them", fmt.Sprintf("%d Raft writes; %.2f core on the leader", idled.RaftWrites, idled.Cores), "none; 0.35", scaleCost{})

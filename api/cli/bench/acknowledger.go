@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	pipelines = 2
+	pipelines = 4
 	// pipelineDepth keeps a batch's answers within a socket's buffer.
 	pipelineDepth = 256
 	// maxAttempts bounds the repeats of an acknowledgement that no master takes.

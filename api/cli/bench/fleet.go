@@ -23,7 +23,7 @@ const spareDescriptors = 128
 // shard is a process with some of the simulated agents. Being one, it has
 // descriptors of its own, and retires its agents even if the bench is killed.
 type shard struct {
-	process *os.Process
+	process  *os.Process
 	input    io.Closer
 	progress simulated.Progress // under the load's lock
 	exited   chan struct{}

@@ -48,10 +48,10 @@ func (l *Load) Subscribe(count int) ([]*Framework, error) {
 // schedulerConfig constrains a framework to the run's own agents, so that no real one is offered to it.
 func (l *Load) schedulerConfig() client.SchedulerConfig {
 	own := &schedulerpb.AttributeConstraint{
-		Selector:  &schedulerpb.AttributeConstraint_Selector{Selector: &schedulerpb.AttributeConstraint_Selector_AttributeName{AttributeName: simulated.Attribute}},
+		Selector: &schedulerpb.AttributeConstraint_Selector{Selector: &schedulerpb.AttributeConstraint_Selector_AttributeName{AttributeName: simulated.Attribute}},
 		Predicate: &schedulerpb.AttributeConstraint_Predicate{Predicate: &schedulerpb.AttributeConstraint_Predicate_TextEquals_{
-TextEquals: &schedulerpb.AttributeConstraint_Predicate_TextEquals{Value: &l.Run},
-}},
+			TextEquals: &schedulerpb.AttributeConstraint_Predicate_TextEquals{Value: &l.Run},
+		}},
 	}
 	return client.SchedulerConfig{
 		Framework: &mesos.FrameworkInfo{User: new(""), Name: &l.Run, Roles: []string{l.Run}, Capabilities: []*mesos.FrameworkInfo_Capability{

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,6 +30,8 @@ type Plan struct {
 	// Window is how many tasks may be on their way before the next ACCEPT waits.
 	// Zero makes a burst: nothing waits, and nothing is acknowledged until all tasks run.
 	Window int
+	// Agents, if not zero, confines the launch to so many agents, from FirstAgent on.
+	FirstAgent, Agents int
 }
 
 // Check says why the plan does not suit so many agents and frameworks.
@@ -82,14 +85,16 @@ type launch struct {
 
 // Launch carries a plan out, and leaves its tasks running.
 func (l *Load) Launch(frameworks []*Framework, plan Plan) (result Launched, err error) {
-	if err := plan.Check(l.config.Agents, len(frameworks)); err != nil {
+	agents := cmp.Or(plan.Agents, l.config.Agents)
+	if err := plan.Check(agents, len(frameworks)); err != nil {
 		return result, err
 	}
-	perAgent := share(plan.Tasks, l.config.Agents)
+	perAgent := share(plan.Tasks, agents)
 	run := &launch{
 		Plan: plan, load: l, tasks: newTaskMaker(l.Run, plan.TaskBytes), perAccept: share(perAgent, plan.AppsPerAgent),
-		room: slices.Repeat([]int{perAgent}, l.config.Agents), unlaunched: plan.Tasks, work: sync.NewCond(&l.mu),
+		room: make([]int, l.config.Agents), unlaunched: plan.Tasks, work: sync.NewCond(&l.mu),
 	}
+	copy(run.room[plan.FirstAgent:], slices.Repeat([]int{perAgent}, agents))
 	var running int
 	l.change(func() { l.launch, running, l.acks.held = run, l.fleet().Running+plan.Tasks, plan.Window == 0 })
 	var accepters sync.WaitGroup

@@ -36,6 +36,7 @@ func (a *Agent) post(event core.Event) { a.inbox.put(event) }
 func (a *Agent) loop() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
+	queued := backlog{}
 	for {
 		select {
 		case <-a.ctx.Done():
@@ -43,9 +44,17 @@ func (a *Agent) loop() {
 		case <-a.inbox.ready:
 		case <-timer.C:
 		}
-		effects, deadline := a.decide(a.inbox.take())
+		events := a.inbox.take()
+		for _, event := range events {
+			queued.answered(event)
+		}
+		effects, deadline := a.decide(events)
 		for _, effect := range effects {
+			queued.asked(effect)
 			a.carryOut(effect)
+		}
+		if len(queued) > fewSteps {
+			time.Sleep(min(gatheringTime, time.Duration(len(queued))*quickestStep))
 		}
 		timer.Reset(deadline - a.clock.now().Uptime)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"syscall"
+	"time"
 
 	"github.com/reeve/reeve/agent/cgroups"
 	"github.com/reeve/reeve/agent/core"
@@ -89,7 +90,7 @@ func (a *Agent) prepare(ctx context.Context, e core.Prepare) (err error) {
 	}
 	var account *keeper.User
 	a.setUp.run(func() {
-		if err = ctx.Err(); err == nil {
+		if err = a.awaitKeeper(ctx); err == nil {
 			account, err = a.makePlace(e)
 		}
 	})
@@ -118,6 +119,16 @@ func (a *Agent) prepare(ctx context.Context, e core.Prepare) (err error) {
 		a.hold(spec.Key, func(h *holding) { h.command = &command })
 	}
 	return nil
+}
+
+// awaitKeeper keeps a burst from making its containers long before they can
+// start, which would slow the first starts, and give the detectors thousands to watch.
+func (a *Agent) awaitKeeper(ctx context.Context) error {
+	const enoughQueued = 48
+	for a.keeper.Queued() > enoughQueued && ctx.Err() == nil {
+		time.Sleep(gatheringTime)
+	}
+	return ctx.Err()
 }
 
 // makePlace makes a unit's sandbox and, for a root, its container.

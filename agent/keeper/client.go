@@ -38,6 +38,8 @@ type Client struct {
 	tasks      map[link.UnitKey]wanted
 	helpers    map[uint64]chan<- *Exit
 	lastHelper uint64
+	// queued counts the tasks that have a start.
+	queued int
 }
 
 // wanted is what the agent has asked for a task that it has not forgotten.
@@ -78,8 +80,22 @@ func (c *Client) Start(key link.UnitKey, command Command) {
 	start := command.proto()
 	if _, known := c.tasks[key]; !known {
 		c.tasks[key] = wanted{start: start}
+		c.queued++
 	}
 	c.conn.send(startRequest(key, start))
+}
+
+// Queued counts the starts that the keeper has yet to answer.
+func (c *Client) Queued() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.queued
+}
+
+func (c *Client) dequeue(task wanted) {
+	if task.start != nil {
+		c.queued--
+	}
 }
 
 // Kill sends SIGKILL to a command's main process, even one that has left its
@@ -99,6 +115,7 @@ func (c *Client) Forget(keys ...link.UnitKey) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range keys {
+		c.dequeue(c.tasks[key])
 		delete(c.tasks, key)
 		c.conn.send(forgetRequest(key))
 	}
@@ -176,6 +193,7 @@ func (c *Client) deliver(report *keeperpb.Report) {
 	}
 	task, known := c.tasks[event.Key]
 	if known {
+		c.dequeue(task)
 		task.start, task.ended = nil, event.Exit != nil
 		c.tasks[event.Key] = task
 	}

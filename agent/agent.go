@@ -23,6 +23,7 @@ import (
 	"github.com/reeve/reeve/agent/limits"
 	"github.com/reeve/reeve/agent/logupload"
 	"github.com/reeve/reeve/agent/sandbox"
+	"github.com/reeve/reeve/api/heap"
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/netiso"
@@ -85,6 +86,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	go a.watcher.Run(a.ctx)
 	go a.sandboxes.Collect(a.ctx, a.config.Collection, a.log.Named("sandbox"))
 	go a.sweepBridge()
+	go heap.Tend(a.ctx)
 	a.masters.connect(nil)
 	a.loop()
 	background.Wait()

@@ -3,6 +3,7 @@
 package keeper
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/reeve/reeve/agent/cgroups"
 	"github.com/reeve/reeve/agent/keeper/keeperpb"
+	"github.com/reeve/reeve/api/heap"
 )
 
 // serve is the keeper process. It reaches its files only through its current
@@ -42,6 +44,7 @@ func serve(dir, treeDescription string) error {
 	}
 	s.greet(newConn(socket))
 	go s.accept(listener)
+	go heap.Tend(context.Background())
 
 	// The agent reads an ended task's OOM counter before it forgets the task.
 	// Where that would go with the keeper, the keeper stays as long as its work dir.

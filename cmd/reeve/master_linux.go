@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reeve/reeve/api/heap"
 	"github.com/reeve/reeve/api/transport"
 	"github.com/reeve/reeve/api/version"
 	"github.com/reeve/reeve/httpapi/masterapi"
@@ -93,7 +94,7 @@ func (f *masterFlags) run(cmd *cobra.Command) error {
 	defer listener.Close()
 	f.config.Address = net.JoinHostPort(f.advertiseIP, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	f.config.Network, f.config.Logger = router.Network(), log
-	go master.PaceCollector(cmd.Context())
+	go heap.Tend(cmd.Context())
 	m, err := master.Open(f.config)
 	if err != nil {
 		return err

@@ -214,6 +214,7 @@ func (a *Agent) openHelpers(declared resources.Set) (err error) {
 		dialling:   map[string]context.CancelFunc{},
 		open:       map[string]*connection{},
 	}
+	config.Uploads.NothingRan = a.cgroups.Stillness()
 	a.uploader = logupload.New(config.Uploads, a.sandboxes, uploadSource{a}, config.Network.Client(transport.Master), a.log.Named("logs"))
 	return nil
 }

@@ -32,17 +32,30 @@ func (t *Tree) Totals(leaf Leaf) Totals {
 	return totals
 }
 
-// Activity is a number that changes whenever a process of the container runs,
-// or for the zero key, any in the subtree. It is 0 if that cannot be known.
-func (t *Tree) Activity(key link.UnitKey) uint64 {
+// Activity is a number that changes whenever a process of the container runs. It is 0 if that cannot be known.
+func (t *Tree) Activity(key link.UnitKey) uint64 { return t.cpuMicros(containerPath(key)) }
+
+func (t *Tree) cpuMicros(path string) uint64 {
 	if t.Unified == "" {
 		return 0
 	}
-	dir := t.Unified
-	if !key.IsZero() {
-		dir += containerPath(key)
+	return readCounters(t.Unified + path + "/cpu.stat").get("usage_usec")
+}
+
+// Stillness returns a function, for one goroutine, that reports whether no
+// container has run since it last said that one had. It costs the same for any number.
+func (t *Tree) Stillness() func() bool {
+	var before int64
+	return func() bool {
+		all := t.cpuMicros("")
+		now := int64(all - t.cpuMicros(keeperLeaf))
+		// Each of the two readings is rounded down.
+		if all != 0 && before-1 <= now && now <= before+1 {
+			return true
+		}
+		before = now
+		return false
 	}
-	return readCounters(dir + "/cpu.stat").get("usage_usec")
 }
 
 func (t *Tree) peakMemory(path string) uint64 {

@@ -85,7 +85,8 @@ func (d *diskDetector) step(ctx context.Context, walks *sync.WaitGroup) {
 	budgets := map[bool]int{false: int(routineBudget * diskInterval.Seconds()), true: int(urgentBudget * diskInterval.Seconds())}
 	for _, c := range containers {
 		urgent := d.isUrgent(c)
-		if budgets[urgent] <= 0 {
+		// Most that are this young will have ended, and been measured, by the next step.
+		if budgets[urgent] <= 0 || began.Sub(c.born) < diskInterval/2 {
 			d.backlog = true
 			continue
 		}

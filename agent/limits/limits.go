@@ -78,6 +78,7 @@ type history struct {
 	// limitation is the first that was found. It is guarded by Watcher.mu.
 	limitation *Limitation
 	excluded   exclusions
+	born       time.Time
 }
 
 // New returns a Watcher, which detects nothing by itself until Run is called.
@@ -115,7 +116,7 @@ func (w *Watcher) Run(ctx context.Context) {
 
 // Watch starts to watch a container, or changes its allowance.
 func (w *Watcher) Watch(key link.UnitKey, allowance Allowance) {
-	c := &container{key: key, Allowance: allowance, history: &history{excluded: exclusions{ids: map[string]fileID{}}}}
+	c := &container{key: key, Allowance: allowance, history: &history{born: time.Now(), excluded: exclusions{ids: map[string]fileID{}}}}
 	w.mu.Lock()
 	if old := w.containers[key]; old != nil {
 		c.history = old.history
@@ -202,7 +203,10 @@ func (w *Watcher) watched(keep func(*container) bool) []*container {
 }
 
 // stillness tells a detector when it has nothing new to find.
-type stillness struct{ changes, activity uint64 }
+type stillness struct {
+	changes    uint64
+	nothingRan func() bool
+}
 
 // holds reports whether no process ran and no allowance changed since the last call.
 func (s *stillness) holds(w *Watcher) bool {
@@ -212,7 +216,10 @@ func (s *stillness) holds(w *Watcher) bool {
 	if empty {
 		return true
 	}
-	before := *s
-	*s = stillness{changes, w.config.Tree.Activity(link.UnitKey{})}
-	return *s == before && s.activity != 0
+	if s.nothingRan == nil {
+		s.nothingRan = w.config.Tree.Stillness()
+	}
+	unchanged := s.changes == changes
+	s.changes = changes
+	return s.nothingRan() && unchanged
 }

@@ -33,6 +33,9 @@ func (u *Uploader) watchRunning(ctx context.Context) {
 			return
 		case <-time.After(pause):
 		}
+		if len(needing) == 0 && u.config.NothingRan != nil && u.config.NothingRan() {
+			continue
+		}
 		start := time.Now()
 		oversized := u.findOversized()
 		pause = min(max(watchInterval, restFactor*time.Since(start)), 5*watchInterval)

@@ -36,6 +36,8 @@ type Config struct {
 	Cap uint64
 	// Backlog is how much of a running stream may wait for the store before its oldest part is dropped.
 	Backlog uint64
+	// NothingRan, if set, spares the look at running tasks' output while none can have grown.
+	NothingRan func() bool
 }
 
 // DefaultConfig suits a host that mainly runs tasks.

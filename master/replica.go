@@ -37,7 +37,7 @@ func (r replica) Apply(log *raft.Log) any {
 		}
 	}
 	r.endTerm()
-	r.clock.Follow(r.state.Time, time.Since(r.started))
+	r.clock.Follow(r.state.Time, log.AppendedAt.Sub(r.started))
 	return nil
 }
 

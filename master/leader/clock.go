@@ -3,7 +3,7 @@ package leader
 import "time"
 
 // Clock keeps log time on one master: the newest entry's time, plus the
-// monotonic time since that was applied. An entry is applied after it is made,
+// monotonic time since that was stored. An entry is stored after it is made,
 // so the clock may lag but never runs ahead, and no grace is ever shortened.
 type Clock struct{ offset time.Duration }
 

@@ -206,7 +206,9 @@ func script(t testing.TB, steps ...any) (encoded []byte) {
 }
 
 func seedScripts(t testing.TB) [][]byte {
-	of := func(text string) []*mesos.Resource { return resources.MustParse(text).Proto(resources.Format{Refined: true}) }
+	of := func(text string) []*mesos.Resource {
+		return resources.MustParse(text).Proto(resources.Format{Refined: true})
+	}
 	agent, key := &mesos.AgentID{Value: new("agent")}, link.UnitKey{Epoch: 1, Seq: 1}.Proto()
 	framework := &mesos.FrameworkInfo{
 		Id: &mesos.FrameworkID{Value: new(benchApp)}, User: new("user"), Name: new("name"), Roles: []string{"db"}, FailoverTimeout: new(1.0),

@@ -1,9 +1,11 @@
 package raftnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,8 +47,9 @@ type logStore struct {
 }
 
 type entrySize struct {
-	index uint64
-	bytes int64
+	index    uint64
+	bytes    int64
+	storedAt time.Time
 }
 
 // openLogStore verifies the log before it opens it for writing.
@@ -157,11 +160,33 @@ func (s *logStore) DeleteRange(from, to uint64) error {
 }
 
 func (s *logStore) count(entry *raft.Log) {
-	size := entrySize{index: entry.Index, bytes: int64(len(entry.Data)) + entryOverhead}
+	size := entrySize{index: entry.Index, bytes: int64(len(entry.Data)) + entryOverhead, storedAt: time.Now()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sizes = append(s.sizes, size)
 	s.bytes += size.bytes
+}
+
+// stamping hands a state machine each entry with AppendedAt set to when this
+// node stored it, by its own clock. That may be long before it hears of the commit.
+type stamping struct {
+	raft.FSM
+	store *logStore
+}
+
+func (f stamping) Apply(entry *raft.Log) any {
+	stamped := *entry
+	stamped.AppendedAt = f.store.storedAt(entry.Index)
+	return f.FSM.Apply(&stamped)
+}
+
+func (s *logStore) storedAt(index uint64) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i, found := slices.BinarySearchFunc(s.sizes, index, func(e entrySize, index uint64) int { return cmp.Compare(e.index, index) }); found {
+		return s.sizes[i].storedAt
+	}
+	return time.Now()
 }
 
 // bytesSinceSnapshot is the size of the entries that a restart would replay.

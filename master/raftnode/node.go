@@ -23,6 +23,8 @@ const (
 	// noticed at once: see replaceDeadLeader.
 	silenceTimeout = 750 * time.Millisecond
 	retryInterval  = 50 * time.Millisecond
+	// idleReplication is how soon followers hear of a commit that no entry follows. Only the leader's state answers calls.
+	idleReplication = 250 * time.Millisecond
 	// handoverTimeout bounds each step of a clean stop.
 	handoverTimeout = 2 * time.Second
 )
@@ -101,7 +103,7 @@ func Open(config Config, fsm raft.FSM) (_ *Node, err error) {
 	}
 	n.streams = newStreams(n)
 	n.rpc = newRPCTransport(n)
-	if n.raft, err = raft.NewRaft(n.raftConfig(), fsm, n.store, n.store, n.snapshots, n.rpc); err != nil {
+	if n.raft, err = raft.NewRaft(n.raftConfig(), stamping{fsm, n.store}, n.store, n.store, n.snapshots, n.rpc); err != nil {
 		return nil, errors.Join(err, n.rpc.Close(), n.release())
 	}
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, n.observe))
@@ -139,6 +141,7 @@ func (n *Node) raftConfig() *raft.Config {
 	c.Logger = quietLogger{n.log}
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = silenceTimeout, silenceTimeout, silenceTimeout
 	c.BatchApplyCh = true
+	c.CommitTimeout = idleReplication
 	c.ShutdownOnRemove = false
 	c.NoLegacyTelemetry = true
 	c.NoSnapshotRestoreOnStart = true // loadSnapshotStore has done it, with better errors.

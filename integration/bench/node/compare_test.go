@@ -22,7 +22,10 @@ var (
 	chartFile = flag.String("chart", "", "where to draw the ratios, as SVG")
 )
 
-const sleepers = 200
+const (
+	sleepers   = 200
+	settleTime = 5 * time.Second
+)
 
 // launcher starts copies of a command.
 type launcher interface {
@@ -40,7 +43,7 @@ type job interface {
 // cluster is three masters and one agent.
 type cluster interface {
 	launcher
-	agentRSS() int64
+	agentPIDs() []int
 	// killLeader returns a write to the survivors, and a function that brings the dead master back.
 	killLeader() (write func() bool, revive func())
 }
@@ -51,7 +54,8 @@ func TestBesideNomad(t *testing.T) {
 	for round := range *rounds {
 		t.Run(floorName, func(t *testing.T) {
 			m := meter{t, floorName, results}
-			m.launches(floor{t}, 2000)
+			m.singleTasks(floor{t})
+			m.shortTasks(floor{t}, 2000)
 			m.sleep(floor{t}, sleepers, running, stopped, nil)
 			m.sleep(floor{t}, 1000, runningThousand, stoppedThousand, nil)
 		})
@@ -90,23 +94,28 @@ func (m meter) recordTime(what measure, since time.Time) {
 	m.record(what, time.Since(since).Seconds()*1000)
 }
 
-// cluster measures weight first, before any other work has grown the heaps.
+// cluster weighs the sleepers after a few single tasks, so that what is paid once for all is not counted for each.
 func (m meter) cluster(c cluster, shortTasks int) {
-	time.Sleep(*idleFor / 5)
-	m.record(idleAgent, float64(c.agentRSS())/(1<<20))
+	time.Sleep(settleTime)
+	all, anonymous := resident(m.t, c.agentPIDs())
+	m.record(idleAgent, float64(all)/(1<<20))
+	m.record(idleAgentHeap, float64(anonymous)/(1<<20))
+	m.singleTasks(c)
+	time.Sleep(settleTime)
 	before := weigh(m.t)
 	m.sleep(c, sleepers, running, stopped, func() {
-		time.Sleep(*idleFor / 5)
+		time.Sleep(settleTime)
 		began, first := time.Now(), weigh(m.t)
 		time.Sleep(*idleFor)
 		last := weigh(m.t)
 		m.record(sleepingCPU, float64(last.cpu-first.cpu)/float64(time.Since(began)))
+		m.record(sleepingAgentCPU, float64(last.agentCPU-first.agentCPU)/float64(time.Since(began)))
 		m.record(memoryPerTask, float64(last.pss-before.pss)/sleepers/1024)
 	})
-	m.launches(c, shortTasks)
+	m.shortTasks(c, shortTasks)
 }
 
-func (m meter) launches(l launcher, shortTasks int) {
+func (m meter) singleTasks(l launcher) {
 	path := filepath.Join(m.t.TempDir(), "started")
 	require.NoError(m.t, syscall.Mkfifo(path, 0o666))
 	pipe, err := os.OpenFile(path, os.O_RDWR, 0)
@@ -124,14 +133,16 @@ func (m meter) launches(l launcher, shortTasks int) {
 		m.recordTime(finished, began)
 		m.record(started, (<-startedAt).Sub(began).Seconds()*1000)
 	}
+}
 
+func (m meter) shortTasks(l launcher, count int) {
 	began := time.Now()
-	many := l.launch(shortTasks, "/bin/true")
+	many := l.launch(count, "/bin/true")
 	many.awaitFinished()
 	if m.system == reeveName {
 		many.stop()
 	}
-	m.record(throughput, float64(shortTasks)/time.Since(began).Seconds())
+	m.record(throughput, float64(count)/time.Since(began).Seconds())
 }
 
 func (m meter) sleep(l launcher, count int, up, down measure, meanwhile func()) {

@@ -147,6 +147,9 @@ func (n *nomad) start(index int, role string, prefix ...string) {
 	require.NoError(n.t, err)
 	defer log.Close()
 	argv := append(prefix, "nomad", "agent", "-config", config)
+	if role == nomadServer {
+		argv = append(argv, "-server")
+	}
 	agent := exec.Command(argv[0], argv[1:]...)
 	agent.Stdout, agent.Stderr, agent.Env = log, log, append(os.Environ(), "TMPDIR="+n.dir)
 	require.NoError(n.t, agent.Start())
@@ -254,7 +257,7 @@ func (j batchJob) stop() {
 	j.await(func(s summary) bool { return s.Running == 0 })
 }
 
-func (n *nomad) agentRSS() int64 { return rss(n.t, n.agents[4].Process.Pid) }
+func (n *nomad) agentPIDs() []int { return []int{n.agents[4].Process.Pid} }
 
 func (n *nomad) killLeader() (func() bool, func()) {
 	n.findLeader()

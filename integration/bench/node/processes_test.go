@@ -5,6 +5,7 @@ package node
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -41,8 +42,8 @@ func awaitSleepers(t *testing.T, count int) {
 }
 
 type weight struct {
-	pss int64
-	cpu time.Duration
+	pss           int64
+	cpu, agentCPU time.Duration
 }
 
 // weigh sums over every process of the system. One that has just exited counts as nothing.
@@ -54,14 +55,21 @@ func weigh(t *testing.T) (sum weight) {
 		var cpu unix.Timespec
 		_ = unix.ClockGettime(int32(^p.PID<<3|2), &cpu)
 		sum.pss, sum.cpu = sum.pss+int64(memory.Pss), sum.cpu+time.Duration(cpu.Nano())
+		if args, _ := p.CmdLine(); !slices.Contains(args, "master") && !slices.Contains(args, "-server") {
+			sum.agentCPU += time.Duration(cpu.Nano())
+		}
 	}
 	return sum
 }
 
-func rss(t *testing.T, pid int) int64 {
-	p, err := procfs.NewProc(pid)
-	require.NoError(t, err)
-	memory, err := p.ProcSMapsRollup()
-	require.NoError(t, err)
-	return int64(memory.Rss)
+// resident counts a binary's pages once for each process that maps them, as RSS does.
+func resident(t *testing.T, pids []int) (all, anonymous uint64) {
+	for _, pid := range pids {
+		p, err := procfs.NewProc(pid)
+		require.NoError(t, err)
+		status, err := p.NewStatus()
+		require.NoError(t, err)
+		all, anonymous = all+status.VmRSS, anonymous+status.RssAnon
+	}
+	return all, anonymous
 }

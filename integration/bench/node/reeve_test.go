@@ -127,15 +127,15 @@ func (j *reeveJob) stop() {
 	j.subscribe()
 }
 
-func (r *reeve) agentRSS() int64 {
-	sum := rss(r.t, r.Agents[0].PID())
+func (r *reeve) agentPIDs() []int {
+	pids := []int{r.Agents[0].PID()}
 	_, system := processes(r.t)
 	for _, p := range system {
 		if args, _ := p.CmdLine(); slices.Contains(args, "keeper") {
-			sum += rss(r.t, p.PID)
+			pids = append(pids, p.PID)
 		}
 	}
-	return sum
+	return pids
 }
 
 func (r *reeve) terms() (count int) {

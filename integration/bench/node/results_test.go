@@ -27,19 +27,21 @@ type measure struct {
 }
 
 var (
-	started         = measure{"One task, submit to started", "ms", 15, false}
-	finished        = measure{"One task, submit to reported finished", "ms", 20, false}
-	throughput      = measure{"Short tasks a second", "", 25, true}
-	running         = measure{"200 tasks reported running", "ms", 25, false}
-	stopped         = measure{"Those 200 stopped and gone", "ms", 15, false}
-	runningThousand = measure{"1,000 tasks reported running", "ms", 0, false}
-	stoppedThousand = measure{"Those 1,000 stopped and gone", "ms", 0, false}
-	memoryPerTask   = measure{"Memory per running task", "KiB", 500, false}
-	sleepingCPU     = measure{"Cpu while 200 tasks sleep", "cores", 8, false}
-	idleAgent       = measure{"Idle agent, RSS", "MiB", 2, false}
-	failover        = measure{"Leader killed to first write", "ms", 4, false}
+	started          = measure{"One task, submit to started", "ms", 15, false}
+	finished         = measure{"One task, submit to reported finished", "ms", 20, false}
+	throughput       = measure{"Short tasks a second", "", 25, true}
+	running          = measure{"200 tasks reported running", "ms", 25, false}
+	stopped          = measure{"Those 200 stopped and gone", "ms", 15, false}
+	runningThousand  = measure{"1,000 tasks reported running", "ms", 0, false}
+	stoppedThousand  = measure{"Those 1,000 stopped and gone", "ms", 0, false}
+	memoryPerTask    = measure{"Memory per running task", "KiB", 500, false}
+	sleepingCPU      = measure{"Cpu while 200 tasks sleep", "cores", 8, false}
+	sleepingAgentCPU = measure{"The same, without the masters", "cores", 8, false}
+	idleAgent        = measure{"Idle agent, RSS", "MiB", 2, false}
+	idleAgentHeap    = measure{"The same, without the binary's pages", "MiB", 2, false}
+	failover         = measure{"Leader killed to first write", "ms", 4, false}
 
-	measures = []measure{started, finished, throughput, running, stopped, runningThousand, stoppedThousand, memoryPerTask, sleepingCPU, idleAgent, failover}
+	measures = []measure{started, finished, throughput, running, stopped, runningThousand, stoppedThousand, memoryPerTask, sleepingCPU, sleepingAgentCPU, idleAgent, idleAgentHeap, failover}
 )
 
 type cell struct {

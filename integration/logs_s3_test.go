@@ -62,6 +62,12 @@ func TestLogsInS3OutliveTheClusterUntilRetentionTakesThem(t *testing.T) {
 	requireSameLog(t, string(noise), printedLog(t, c, "large"))
 	f.Launch(harness.Task("small é", "echo out; echo err >&2"))
 	f.WaitEnd("small é")
+	gate, open := logGate(t, c, "truncate")
+	f.Run(harness.Task("truncated", "cat "+c.Dir+"/noise; echo done >"+c.Dir+"/written; "+gate+"; echo anew >/dev/stdout"))
+	harness.WaitFile(t, c.Dir+"/written")
+	waitOutputFreed(t, sandboxOf(t, c.Agents[0], f, "truncated"), 2<<20)
+	open()
+	f.WaitEnd("truncated")
 	require.Contains(t, f.Teardown("wait=true"), "stored")
 
 	master := c.Masters[0]
@@ -69,6 +75,7 @@ func TestLogsInS3OutliveTheClusterUntilRetentionTakesThem(t *testing.T) {
 	master.Wipe()
 	master.Start()
 	requireSameLog(t, string(noise), printedLog(t, c, "large"))
+	require.Equal(t, "anew\n", printedLog(t, c, "truncated"))
 	require.Equal(t, "out\n", printedLog(t, c, "small é"))
 	require.Equal(t, "err\n", printedLog(t, c, "--stderr", "--framework", f.ID, "small é"))
 	require.NotContains(t, master.Log()+string(master.Get("/master/state")), s3Secret)

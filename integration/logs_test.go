@@ -137,6 +137,39 @@ func TestFollowingALogRidesOutEveryRestart(t *testing.T) {
 	require.Equal(t, harness.Result{Stdout: numberedLines(1, 3000)}, follower.Wait())
 }
 
+func TestAFollowerStartsAgainWhenATaskTruncatesItsLog(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Agents: 1})
+	lines := []string{"the first line", "shorter", "as long", "longer than any line before it", "the last line, which is longer again"}
+	var script string
+	var gates []func()
+	for i, line := range lines {
+		gate, open := logGate(t, c, fmt.Sprint("gate", i))
+		script, gates = script+gate+"; echo "+line+" >/dev/stderr; ", append(gates, open)
+	}
+	f := c.Framework()
+	f.Run(harness.Task("web", script))
+	follower := c.StartCLI("logs", "-f", "--stderr", "web")
+	for i, open := range gates {
+		open()
+		follower.Stdout.WaitFor(lines[i] + "\n")
+	}
+	require.Equal(t, harness.Result{Stdout: strings.Join(lines, "\n") + "\n"}, follower.Wait())
+	require.Contains(t, f.Teardown("wait=true"), "stored")
+	require.Equal(t, lines[len(lines)-1]+"\n", printedLog(t, c, "--stderr", "web"))
+
+	busy := c.CLI("run", "--", "sh", "-c", `for i in $(seq 3000); do echo "line $i end" >/dev/stdout; done`)
+	require.Zero(t, busy.Code, busy.Stderr)
+	require.Regexp(t, `^(line \d+ end\n)*line 3000 end\n$`, busy.Stdout)
+
+	f = c.Framework()
+	f.Run(harness.Task("unsaved", "echo out; "+harness.NewMarker(t).Sleep()))
+	c.Agents[0].Wipe()
+	c.Agents[0].Start()
+	f.WaitEnd("unsaved")
+	require.Contains(t, c.CLI("logs", "unsaved").Stderr, "its agent is gone")
+}
+
 func TestLogsAreFoundByTaskID(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Agents: 1, Resources: "cpus:200;mem:100000;disk:10000"})

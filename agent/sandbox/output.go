@@ -109,7 +109,7 @@ func (o *Output) Free(offset uint64) error {
 }
 
 // ReadOutput gives what a stream has at or after offset. While a live unit has
-// written nothing past offset, it waits for at most wait.
+// written nothing past offset, it waits for at most wait, or until the stream is written anew.
 func (t *Tree) ReadOutput(ctx context.Context, key link.UnitKey, stream logwire.Stream, offset uint64, wait time.Duration) (*logwire.Piece, error) {
 	output, err := t.OpenOutput(key, stream)
 	if err != nil {
@@ -120,13 +120,23 @@ func (t *Tree) ReadOutput(ctx context.Context, key link.UnitKey, stream logwire.
 	unit := t.unit(key)
 	deadline := time.Now().Add(wait)
 	piece := &logwire.Piece{Ended: unit == nil}
+	var modified time.Time
 	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
-		if piece.Size, err = output.Size(); err != nil {
+		info, err := output.file.Stat()
+		if err != nil {
 			return nil, err
 		}
-		if piece.Size != offset || piece.Ended || !time.Now().Before(deadline) {
-			piece.Chunk, err = output.Chunk(offset, piece.Size)
-			return piece, err
+		changed := !modified.IsZero() && !modified.Equal(info.ModTime())
+		piece.Size, modified = uint64(info.Size()), info.ModTime()
+		if piece.Chunk, err = output.Chunk(offset, piece.Size); err != nil {
+			return nil, err
+		}
+		if piece.Chunk == nil && !piece.Ended {
+			// The newest output is never freed, so what the size promised was truncated meanwhile: it is no gap.
+			piece.Size = min(piece.Size, offset)
+		}
+		if piece.Size != offset || changed || piece.Ended || !time.Now().Before(deadline) {
+			return piece, nil
 		}
 		select {
 		case <-unit.ended:

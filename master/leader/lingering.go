@@ -98,8 +98,9 @@ func (l *Leader) phaseOf(booking fsm.Booking) string {
 func leftMessage(left report.Teardown) string {
 	if left.Done {
 		return "The framework is finished, and nothing of it is left." + map[string]string{
-			report.LogsStored:    " Its logs are stored.",
-			report.LogsAbandoned: " Some of its logs were abandoned; they stay in their sandboxes until those are collected.",
+			report.LogsStored: " Its logs are stored.",
+			report.LogsAbandoned: " A hard stop or the loss of an agent abandoned the storing of its logs, so some may be only on their agents." +
+				" `reeve logs` reads them there: save those that you need before the agents or their sandboxes go.",
 		}[left.Logs]
 	}
 	var places []string

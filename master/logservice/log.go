@@ -48,7 +48,11 @@ func (l *Log) Send(ctx context.Context, emit func(*logwire.Event) error) error {
 	if l.query.Follow {
 		wait = followWait
 	}
-	for event := (&logwire.Event{}); ; {
+	var sent sentTail
+	if l.query.Follow {
+		sent = l.sentBefore(ctx, offset)
+	}
+	for event, caughtUp := (&logwire.Event{}), true; ; {
 		event.Next, event.End = offset, event.End || offset >= end
 		if err := emit(event); err != nil || event.End {
 			return err
@@ -57,12 +61,15 @@ func (l *Log) Send(ctx context.Context, emit func(*logwire.Event) error) error {
 		if err != nil {
 			return err
 		}
+		// Checking costs a read, which a follower that has just been given a full chunk is spared.
+		if l.query.Follow && (offset > piece.Size || caughtUp && l.rewritten(ctx, offset, sent, piece)) {
+			event, offset, sent, l.freed = &logwire.Event{}, 0, nil, 0
+			continue
+		}
 		if event, offset, err = cut(piece, offset, end); err != nil {
 			return err
 		}
-		if offset > piece.Size && l.query.Follow {
-			offset = 0 // The task truncated its output, and wrote anew from the start.
-		}
+		sent, caughtUp = sent.after(event), offset >= piece.Size
 		event.End = offset >= piece.Size && (piece.Ended || !l.query.Follow)
 	}
 }
@@ -184,6 +191,8 @@ func (l *Log) piece(ctx context.Context, offset uint64, wait time.Duration) (*lo
 			return nil, storeErr
 		case l.stored != nil && (status.lost || absent) && (status.ended || !l.query.Follow):
 			return l.fromStore(ctx, offset, max(l.stored.StreamSize(l.query.Stream), l.size), true)
+		case absent && status.address == "":
+			return nil, fail(ErrNotFound, "Task %q has no log: its agent is gone, and the log was never stored or is no longer kept", l.query.Task)
 		case absent && status.ended:
 			return nil, fail(ErrNotFound, "Task %q has no log: it never started, or its log is no longer kept", l.query.Task)
 		case !absent && (wait == 0 || status.ended):
@@ -281,7 +290,11 @@ func (l *Log) fromStore(ctx context.Context, offset, size uint64, ended bool) (*
 	}
 	query := l.chunkQuery(offset)
 	ask := func(ctx context.Context, source logstore.Source) (*logwire.Chunk, error) {
-		return source.Chunk(ctx, query)
+		chunk, err := source.Chunk(ctx, query)
+		if chunk != nil && l.stored.GetEnded() && chunk.End() > size {
+			return nil, err // It was stored before the task truncated its output.
+		}
+		return chunk, err
 	}
 	// The store that had the last chunk most likely has this one.
 	first, cancel := context.WithTimeout(ctx, answerTimeout)

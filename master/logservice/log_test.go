@@ -78,6 +78,13 @@ func TestOffsetsAndTailsAreExactHoweverTheLogIsCut(t *testing.T) {
 	})
 }
 
+func TestAChunkFromBeforeATruncationIsNotServed(t *testing.T) {
+	s := newService(t)
+	stale := logwire.NewChunk(logwire.Stream_STDOUT, 0, []byte("what the task wrote first"))
+	require.NoError(t, s.store.Put(t.Context(), []*logwire.Part{{Run: storedRun("F", "web", 1, 4), Chunks: []*logwire.Chunk{stale}}}))
+	require.Equal(t, strings.Repeat(missing, 4), readLog(t, t, s, Query{Task: "web"}))
+}
+
 func TestACallerSeesOnlyItsOwnFrameworks(t *testing.T) {
 	s := newService(t)
 	require.NoError(t, s.store.Put(t.Context(), []*logwire.Part{{Run: storedRun("F", "web", 1, 0)}, {Run: storedRun("G", "web", 2, 0)}}))

@@ -233,21 +233,34 @@ func (s *s3Store) Runs(ctx context.Context, like *logwire.Run) ([]*logwire.Run, 
 }
 
 func (s *s3Store) Chunk(ctx context.Context, query *logwire.ChunkQuery) (*logwire.Chunk, error) {
+	// What came with the run's end goes first: a chunk object at the same offset is from before a truncation.
+	inline, err := s.inlineChunk(ctx, query)
+	if err != nil || inline != nil && inline.Offset <= query.Offset {
+		return inline, err
+	}
 	prefix := s.chunksPrefix(query.Run, query.Stream)
 	var first string
 	options := minio.ListObjectsOptions{Prefix: prefix, StartAfter: prefix + chunkName(query.Offset), MaxKeys: 1}
 	if err := s.list(ctx, options, func(object minio.ObjectInfo) bool { first = object.Key; return false }); err != nil {
 		return nil, err
 	}
-	part := &logwire.Part{}
-	var err error
-	if first != "" {
-		part.Chunks = []*logwire.Chunk{{}}
-		err = s.get(ctx, first, part.Chunks[0])
-	} else if query.Run.GetEnded() {
-		err = s.get(ctx, s.runObject(query.Run), part)
+	if first == "" {
+		return inline, nil
 	}
-	if err != nil {
+	chunk := &logwire.Chunk{}
+	if err := s.get(ctx, first, chunk); err != nil || chunk.End() <= query.Offset {
+		return nil, err
+	}
+	return chunk, nil
+}
+
+// inlineChunk is Chunk over what an ended run's own object holds.
+func (s *s3Store) inlineChunk(ctx context.Context, query *logwire.ChunkQuery) (*logwire.Chunk, error) {
+	if !query.Run.GetEnded() {
+		return nil, nil
+	}
+	part := &logwire.Part{}
+	if err := s.get(ctx, s.runObject(query.Run), part); err != nil {
 		return nil, err
 	}
 	for _, chunk := range part.Chunks {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -111,11 +112,15 @@ func compareGarbage(a, b garbage) int {
 func (c *collector) pressed() bool { return c.freeShare() < c.policy.Headroom }
 
 // collect removes what is too old and then, while the disk is short, the rest
-// in order. It returns how long it looked for garbage without removing any.
+// in order. It returns the cpu time that it spent on garbage that it kept. A rest
+// that followed the time waited, or the backlog, would lengthen the next walk and
+// so the next rest.
 func (c *collector) collect(ctx context.Context, now time.Time) time.Duration {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	var after garbage
 	for {
-		start, removing := time.Now(), time.Duration(0)
+		start, removing, seen, expired := threadCPU(), time.Duration(0), 0, 0
 		pressed := c.pressed()
 		var victims []garbage
 		trim := func() {
@@ -123,17 +128,18 @@ func (c *collector) collect(ctx context.Context, now time.Time) time.Duration {
 			victims = victims[:min(len(victims), victimsAtOnce)]
 		}
 		c.walk(ctx, pressed, func(g garbage) {
-			if now.Sub(g.ended) >= c.policy.MaxAge {
-				began := time.Now()
+			if seen++; now.Sub(g.ended) >= c.policy.MaxAge {
+				began := threadCPU()
 				c.remove(ctx, g)
-				removing += time.Since(began)
+				removing += threadCPU() - began
+				expired++
 			} else if pressed && compareGarbage(g, after) > 0 && (g.rank == savedSandbox || now.Sub(g.ended) >= uploadChance) {
 				if victims = append(victims, g); len(victims) == 2*victimsAtOnce {
 					trim()
 				}
 			}
 		})
-		walked := time.Since(start) - removing
+		walked := (threadCPU() - start - removing) / time.Duration(max(seen, 1)) * time.Duration(seen-expired)
 		trim()
 		removed := 0
 		for ; removed < len(victims) && c.pressed() && ctx.Err() == nil; removed++ {
@@ -147,6 +153,12 @@ func (c *collector) collect(ctx context.Context, now time.Time) time.Duration {
 			return walked
 		}
 	}
+}
+
+func threadCPU() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // fails only for an unknown clock
+	return time.Duration(used.Nano())
 }
 
 // uploadChance is how long output is safe from disk pressure, so that a full

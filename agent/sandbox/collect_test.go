@@ -48,6 +48,20 @@ func TestAgeCountsFromTheEndAndSparesLiveSandboxes(t *testing.T) {
 	create(t, tree, task("later", 3))
 }
 
+func TestNeitherWaitingNorABacklogLengthensTheRest(t *testing.T) {
+	tree := newTree(t)
+	create(t, tree, task("ended", 1))
+	tree.Release(task("ended", 1))
+	c := newCollector(tree, &strings.Builder{})
+	const stall = 300 * time.Millisecond
+	c.freeShare = func() float64 { time.Sleep(stall); return 1 }
+
+	cost := c.collect(t.Context(), time.Now())
+	require.Positive(t, cost)
+	require.Less(t, cost, stall)
+	require.Zero(t, c.collect(t.Context(), time.Now().Add(2*time.Hour)))
+}
+
 func TestDiskPressureTakesTheOldestFirstAndUnsavedLogsLast(t *testing.T) {
 	tree := newTree(t)
 	group := task("group", 1)

@@ -17,6 +17,7 @@ import (
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/schedulerpb"
 	"github.com/reeve/reeve/integration/harness"
+	"github.com/reeve/reeve/master"
 )
 
 // makeLeader stops and starts leaders until the wanted master leads. Each hands over to one that is up.
@@ -118,6 +119,30 @@ func TestADeposedLeaderWakesAndHarmsNothing(t *testing.T) {
 		b.waitListed(c)
 	}
 	assertUndisturbed(old, hangsUp, unknownToIt)
+	assertEqualStates(t, c)
+}
+
+// assertEqualStates kills the masters of an idle cluster, and compares the frameworks and tasks that each has stored.
+func assertEqualStates(t *testing.T, c *harness.Cluster) {
+	waitVoters(t, c, c.Masters...)
+	for _, stop := range []func(*harness.Node){(*harness.Node).Pause, (*harness.Node).Kill} {
+		for _, node := range c.Masters {
+			stop(node)
+		}
+	}
+	states := make([][]string, len(c.Masters))
+	for i, node := range c.Masters {
+		stored, err := master.Recover(node.WorkDir)
+		require.NoError(t, err)
+		for app := range stored.State.Apps() {
+			states[i] = append(states[i], fmt.Sprint(app.ID, " ", app.Live()))
+			for _, task := range slices.AppendSeq(slices.Collect(stored.State.Tasks(app.ID, "")), stored.State.History(app.ID)) {
+				states[i] = append(states[i], fmt.Sprint(task.ID, " ", task.Key, " ", task.Latest.State))
+			}
+		}
+		require.NotEmpty(t, states[i])
+		assert.ElementsMatch(t, states[0], states[i], node.Name)
+	}
 }
 
 func TestAnAgentThatDiesWithTheLeaderIsTheOnlyOneLost(t *testing.T) {

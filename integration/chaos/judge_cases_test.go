@@ -3,9 +3,11 @@
 package chaos
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,4 +106,19 @@ func TestTheEvidenceComesFromTheKernel(t *testing.T) {
 	assert.Len(t, w.dead(subject), 1)
 	assert.Len(t, subject.pids, 2)
 	assert.True(t, subject.clashed)
+}
+
+func TestTheJudgeCatchesAClusterThatCutsTheGraceShort(t *testing.T) {
+	c := harness.Start(t, harness.Options{Agents: 1, Resources: "cpus:40;mem:12800", MasterFlags: []string{"--hard-stop-grace", "0"}})
+	w := startWorkload(t, c, shape{frameworks: 4, lifetime: 2 * time.Second})
+	harness.Eventually(t, "a verdict", func() error {
+		launched, _ := w.progress()
+		w.allowed.Store(int64(launched + minBatch))
+		w.Lock()
+		defer w.Unlock()
+		if broken := w.judge(); !strings.Contains(strings.Join(broken, "\n"), "wrongly killed") {
+			return fmt.Errorf("it found only %q", broken)
+		}
+		return nil
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,24 +38,29 @@ func TestChurnLevelsOff(t *testing.T) {
 		AgentFlags:  []string{"--gc-delay", "30s"},
 	})
 	w := startWorkload(t, c, shape{frameworks: 2, lifetime: 6 * time.Second})
-	series, began := map[gauge][]float64{}, time.Now()
-	for sample := 1; sample <= samples; sample++ {
-		for due := false; !due; time.Sleep(100 * time.Millisecond) {
-			w.allowed.Store(int64(time.Since(began).Seconds() * tasksPerSecond))
-			due = time.Since(began) >= length*time.Duration(sample)/samples
+	series, began := map[gauge][6][]float64{}, time.Now()
+	for next := began; time.Since(began) < length; time.Sleep(100 * time.Millisecond) {
+		w.allowed.Store(int64(time.Since(began).Seconds() * tasksPerSecond))
+		if time.Now().Before(next) {
+			continue
 		}
+		sixth := min(6*time.Since(began)/length, 5)
 		for _, node := range slices.Concat(c.Masters, c.Agents) {
 			for g, value := range measure(t, node) {
-				series[g] = append(series[g], value)
+				values := series[g]
+				values[sixth] = append(values[sixth], value)
+				series[g] = values
 			}
 		}
+		next = time.Now().Add(length / samples)
 	}
 	w.finish(t)
 	assert.Greater(t, float64(w.started), length.Seconds()*tasksPerSecond/2, "the load was too light to show a leak")
 
-	for _, g := range slices.SortedFunc(maps.Keys(series), func(a, b gauge) int { return slices.Compare([]byte(a.name), []byte(b.name)) }) {
+	for _, g := range slices.SortedFunc(maps.Keys(series), func(a, b gauge) int { return strings.Compare(a.name, b.name) }) {
 		var medians []float64
-		for sixth := range slices.Chunk(series[g], samples/6) {
+		for _, sixth := range series[g] {
+			require.NotEmpty(t, sixth, "%s was not measured in every part of the run", g.name)
 			medians = append(medians, slices.Sorted(slices.Values(sixth))[len(sixth)/2])
 		}
 		t.Logf("%-28s %.0f", g.name, medians)

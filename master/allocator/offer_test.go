@@ -1,6 +1,7 @@
 package allocator
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -240,6 +241,8 @@ func TestWhy(t *testing.T) {
 	}
 	assert.Equal(t, []string{"other"}, got[report.CauseHeld].Frameworks)
 	assert.InDelta(t, 59, got[report.CauseFiltered].Seconds, 0)
+	assert.Contains(t, got[report.CauseTooSmall].Message, "even the whole agent is not enough")
+	assert.Contains(t, fmt.Sprint(c.Why(c.clock, "f", set("cpus:1;memory:32")).Reasons), `there is no resource named "memory"`)
 
 	c.SetQuotas(map[string]Quota{"x": {Limits: resources.Quantities{"cpus": 0}}})
 	assert.Contains(t, reasons()[report.CauseQuota].Message, `role "x" is in the way: its limit is cpus:0`)

@@ -173,6 +173,9 @@ func (e *explanation) describe(reason *report.Reason) string {
 	case report.CauseConstraints:
 		return "the framework's offer constraints do not match"
 	case report.CauseTooSmall:
+		if absent := slices.DeleteFunc(e.need.Names(), func(name string) bool { return e.largest[name] > 0 }); len(absent) > 0 {
+			return fmt.Sprintf("there is no resource named %q (the most of each resource is %s)", absent[0], e.largest)
+		}
 		return fmt.Sprintf("even the whole agent is not enough (the most of each resource is %s)", e.largest)
 	case report.CauseReserved:
 		return "too much is reserved for other roles"

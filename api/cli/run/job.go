@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/reeve/reeve/api/codec"
@@ -67,7 +68,9 @@ func (j *Job) readTasks() error {
 		return errors.New("with --task or --task-group, resources come from the JSON; drop --cpus, --mem, --disk and --resources")
 	case o.Task != "":
 		task := &mesos.TaskInfo{}
-		err := loadJSON("--task", o.Task, func(data []byte) error { return codec.UnmarshalStrict(data, task, waived...) })
+		err := loadJSON("--task", o.Task, func(data []byte) error {
+			return decodeTasks(data, task, &mesos.TaskGroupInfo{}, "a task group; give it to --task-group")
+		})
 		j.tasks, j.executor = []*mesos.TaskInfo{task}, task.Executor
 		return err
 	}
@@ -77,7 +80,7 @@ func (j *Job) readTasks() error {
 	}
 	return loadJSON("--task-group", o.TaskGroup, func(data []byte) error {
 		group := &mesos.TaskGroupInfo{}
-		if err := codec.UnmarshalStrict(data, group, waived...); err != nil {
+		if err := decodeTasks(data, group, &mesos.TaskInfo{}, "a single task; give it to --task"); err != nil {
 			return err
 		}
 		if j.tasks = group.Tasks; len(j.tasks) == 0 {
@@ -85,6 +88,15 @@ func (j *Job) readTasks() error {
 		}
 		return nil
 	})
+}
+
+// decodeTasks tells a file that was given to the wrong flag from one with a mistake in it.
+func decodeTasks(data []byte, wanted, other proto.Message, otherIs string) error {
+	err := codec.UnmarshalStrict(data, wanted, waived...)
+	if err != nil && codec.UnmarshalStrict(data, other, waived...) == nil && proto.Size(other) > 0 {
+		return errors.New("this is " + otherIs)
+	}
+	return err
 }
 
 func (j *Job) commandTask() error {

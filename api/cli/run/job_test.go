@@ -56,6 +56,8 @@ func TestBadOptions(t *testing.T) {
 		"resources come from the JSON":       {Task: taskJSON, Mem: "1"},
 		`--task: line 4: unknown field "cmd`: {Task: strings.Replace(taskJSON, `"command"`, `"cmd"`, 1)},
 		"takes JSON or a file":               {Task: filepath.Join(t.TempDir(), "absent")},
+		"a single task; give it to --task":   {TaskGroup: taskJSON},
+		"group; give it to --task-group":     {Task: `{"tasks":[` + taskJSON + `]}`},
 		`no "tasks"`:                         {TaskGroup: `{}`},
 		`two tasks have the task_id "web"`:   {TaskGroup: `{"tasks":[` + taskJSON + `,` + taskJSON + `]}`},
 		"a variable that is set here":        {Args: command, Env: []string{"NO_SUCH_VARIABLE"}},

@@ -72,6 +72,9 @@ func TestRunBehavesLikeTheCommand(t *testing.T) {
 		{[]string{"--timeout", "100ms", "--", "sleep", "60"}, 124, "REASON_MAX_COMPLETION_TIME_REACHED"},
 		{[]string{"--uri", fetched + ".absent", "--", "true"}, 125, "input.txt.absent"},
 		{[]string{"--cpus", "64", "--", "true"}, 125, "no agent could ever fit cpus:64"},
+		{[]string{"--resources", `[{"name":"a b;c","type":"SCALAR","scalar":{"value":1}}]`, "--", "true"}, 125, "no agent could ever fit"},
+		{[]string{"--task", `{"name":"t","task_id":{"value":"t"},"agent_id":{"value":""},"command":{"value":"true"},` +
+			`"resources":[{"name":"CPUS","type":"SCALAR","scalar":{"value":1}}]}`}, 125, "case-sensitive"},
 		{[]string{"--port", "9", "--", "true"}, 125, "no agent could ever fit"},
 		{[]string{"--docker_image=alpine", "--command=true"}, 125, "no container images"},
 		{[]string{"--command=exec sleep 60", "--kill_after=10ms"}, 143, "TASK_KILLED"},

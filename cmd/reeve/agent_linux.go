@@ -53,7 +53,8 @@ func init() {
 	durationVar(flags, &config.RegistrationTimeout, "executor-registration-timeout", time.Minute, "how long a new custom executor has to subscribe")
 	durationVar(flags, &config.ReregistrationTimeout, "executor-reregistration-timeout", time.Minute, "how long a custom executor has to resubscribe after the agent restarts")
 	durationVar(flags, &config.ShutdownGrace, "executor-shutdown-grace-period", 5*time.Second, "how long a custom executor has to exit, unless it names its own")
-	flags.Int64Var(&config.Fetcher.CacheBytes, "fetcher-cache-size", fetcher.DefaultCacheBytes, "`bytes` of fetched files to cache")
+	config.Fetcher.CacheBytes = fetcher.DefaultCacheBytes
+	flags.Var((*cacheSizeValue)(&config.Fetcher.CacheBytes), "fetcher-cache-size", "how much of the fetched files to cache; 0 turns the cache off")
 	durationVar(flags, &config.Fetcher.StallTimeout, "fetcher-stall-timeout", fetcher.DefaultStallTimeout, "fail a download that receives nothing for this long")
 	flags.BoolVar(&c.cleanup, "cleanup", false, "stop the tasks of the stopped agent at --work-dir, remove its cgroups, network and journal, and exit")
 	addOutputFlags(flags, &config.Uploads, &config.Collection)

@@ -51,13 +51,12 @@ func (s *sizeValue) Type() string   { return "size" }
 func (s *sizeValue) String() string { return humanize.IBytes(uint64(*s)) }
 
 func (s *sizeValue) Set(text string) error {
-	// Memory and disk count in MB elsewhere, and a store of 10240 bytes would drop every log.
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		return errors.New("give a size with its unit, such as 64MiB or 10GB")
+	size, err := parseSize(text)
+	if err != nil {
+		return err
 	}
-	size, err := humanize.ParseBytes(text)
-	if err != nil || size == 0 || size > 1<<60 {
-		return errors.New("give a size above zero, such as 64MiB or 10GB")
+	if size == 0 {
+		return errors.New("give a size above zero")
 	}
 	*s = sizeValue(size)
 	return nil

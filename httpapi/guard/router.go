@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"path"
 	"slices"
 	"strings"
 
@@ -95,7 +96,7 @@ func New(config Config) *Router {
 	})
 	g.mux.MethodNotAllowedHandler = http.HandlerFunc(g.refuseMethod)
 	g.server = &http.Server{
-		Handler:           g.mux,
+		Handler:           http.HandlerFunc(g.dispatch),
 		ConnContext:       transport.ConnContext,
 		ConnState:         newConnections(config.Limits.Connections).track,
 		ReadHeaderTimeout: config.Limits.HeaderTime,
@@ -176,6 +177,19 @@ func (g *Router) Close() error { return g.server.Close() }
 func (g *Router) Shutdown(ctx context.Context) error {
 	_ = g.server.Shutdown(ctx) // Streams never finish, so running out of time is usual.
 	return g.Close()
+}
+
+// dispatch serves "/api/v1/" and "//master/teardown" as the routes that they mean. A redirect
+// would not do: curl stops at it and reports success, and other clients turn a POST into a GET.
+func (g *Router) dispatch(w http.ResponseWriter, r *http.Request) {
+	if clean := path.Clean(r.URL.Path); clean != r.URL.Path {
+		meant := r.Clone(r.Context())
+		meant.URL.Path, meant.URL.RawPath = clean, ""
+		if match := new(mux.RouteMatch); g.mux.Match(meant, match) && !errors.Is(match.MatchErr, mux.ErrNotFound) {
+			r = meant
+		}
+	}
+	g.mux.ServeHTTP(w, r)
 }
 
 func (g *Router) serve(route *Route, w http.ResponseWriter, r *http.Request) {

@@ -14,19 +14,22 @@ import (
 	"github.com/reeve/reeve/master/leader"
 )
 
-// maxNeedBytes bounds the work, since a need is compared with every agent.
+// maxNeedBytes bounds a need written as text, and so the work, since it is compared with every agent.
 const maxNeedBytes = 1024
 
 func why(w http.ResponseWriter, r *http.Request, term *master.Term) error {
 	// A typed "cpus:1;mem:32" has a semicolon that would void the parameter.
 	query, err := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "%3B"))
 	id, caller := query.Get("framework"), access.From(r.Context())
-	if err != nil || id == "" || len(query.Get("need")) > maxNeedBytes {
-		return refusal(leader.BadCall, "Expecting ?framework=ID, and optionally &need=cpus:1;mem:32 of at most %d bytes", maxNeedBytes)
+	if err != nil || id == "" {
+		return refusal(leader.BadCall, "Expecting ?framework=ID, and optionally &need=cpus:1;mem:32")
 	}
 	need, _, err := resources.ParseValue(query.Get("need"))
 	if err != nil {
 		return refusal(leader.BadCall, "Invalid 'need': %s", err)
+	}
+	if len(need.String()) > maxNeedBytes {
+		return refusal(leader.BadCall, "Invalid 'need': as text it is longer than %d bytes", maxNeedBytes)
 	}
 	var answer report.Why
 	var refused error

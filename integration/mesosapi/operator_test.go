@@ -246,3 +246,15 @@ func TestListingsShowNoSecrets(t *testing.T) {
 		}
 	}
 }
+
+func TestStraySlashesInAPathAreIgnored(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Agents: 1})
+	master, f := c.Masters[0], c.Framework()
+	for _, node := range []*harness.Node{master, c.Agents[0]} {
+		assertAnswer(t, node.HTTP(http.MethodPost, "/api/v1/", jsonHeader, `{"type":"GET_HEALTH"}`), http.StatusOK, "healthy")
+		assertAnswer(t, node.HTTP(http.MethodGet, "/api/v1/", nil, ""), http.StatusMethodNotAllowed, "POST")
+		assertAnswer(t, node.HTTP(http.MethodGet, "/debug/pprof/", nil, ""), http.StatusOK, "goroutine")
+	}
+	assertAnswer(t, master.HTTP(http.MethodPost, "//master/teardown", nil, "frameworkId="+f.ID), http.StatusOK, f.ID)
+}

@@ -101,6 +101,9 @@ func Brief(err error) string { return fmt.Sprintf("%.1000s", err) }
 
 func (l launcher) operation(op *mesos.Offer_Operation) *fsmpb.Operation {
 	conversion, err := resources.ConversionOf(op)
+	if err == nil {
+		err = l.signed(op)
+	}
 	if err == nil && op.Id != nil {
 		if err = mesos.ValidateID(op.Id.GetValue()); err != nil {
 			err = fmt.Errorf("Operation ID is invalid: %w", err)
@@ -112,6 +115,37 @@ func (l launcher) operation(op *mesos.Offer_Operation) *fsmpb.Operation {
 	packed := fsm.PackOperation(conversion)
 	packed.Id = op.Id.GetValue()
 	return packed
+}
+
+// signed keeps a framework from making a reservation or a volume in another principal's name.
+func (l launcher) signed(op *mesos.Offer_Operation) error {
+	var named []string
+	switch op.GetType() {
+	case mesos.Offer_Operation_RESERVE:
+		// With a source it could make several reservations at once, and only the innermost is checked.
+		if len(op.Reserve.GetSource()) > 0 {
+			return errors.New("Only an operator may give a RESERVE a 'source'; UNRESERVE, then RESERVE")
+		}
+		for _, resource := range op.Reserve.GetResources() {
+			innermost := resource.Reservation
+			if n := len(resource.Reservations); n > 0 {
+				innermost = resource.Reservations[n-1]
+			}
+			named = append(named, innermost.GetPrincipal())
+		}
+	case mesos.Offer_Operation_CREATE:
+		for _, volume := range op.Create.GetVolumes() {
+			named = append(named, volume.GetDisk().GetPersistence().GetPrincipal())
+		}
+	default:
+	}
+	own := l.framework.GetPrincipal()
+	for _, principal := range named {
+		if own != "" && principal != "" && principal != own {
+			return fmt.Errorf("A %s operation names the principal '%s', which does not match the framework's principal '%s'", op.GetType(), principal, own)
+		}
+	}
+	return nil
 }
 
 // Empty reports whether the call has nothing to run, and so only declines its offers.

@@ -110,3 +110,36 @@ func TestEveryCommandOfATaskNeedsItsUserAllowed(t *testing.T) {
 		assert.True(t, admitted(t, operation, alice).Unauthorized, operation)
 	}
 }
+
+func TestAFrameworkReservesOnlyInItsOwnName(t *testing.T) {
+	const space = `{"name":"disk","type":"SCALAR","scalar":{"value":1},`
+	reserve := func(fields string) string {
+		return `{"type":"RESERVE","reserve":{"resources":[` + space + fields + `}]}}`
+	}
+	create := func(principal string) string {
+		return `{"type":"CREATE","create":{"volumes":[` + space + `"role":"eng/db","reservation":{"principal":"ops"},"disk":{` +
+			`"persistence":{"id":"v","principal":"` + principal + `"},"volume":{"container_path":"data","mode":"RW"}}}]}}`
+	}
+	refined := func(outer, inner string) string {
+		return reserve(fmt.Sprintf(`"reservations":[{"type":"DYNAMIC","role":"eng","principal":%q},{"type":"DYNAMIC","role":"eng/db","principal":%q}]`, outer, inner))
+	}
+	const mismatch = "'bob', which does not match the framework's principal 'ann'"
+	for _, c := range []struct{ principal, operation, want string }{
+		{"ann", refined("bob", "ann"), ""},
+		{"", refined("ann", "bob"), ""},
+		{"ann", reserve(`"role":"eng/db","reservation":{}`), ""},
+		{"ann", create("ann"), ""},
+		{"ann", refined("ann", "bob"), mismatch},
+		{"ann", reserve(`"role":"eng/db","reservation":{"principal":"bob"}`), mismatch},
+		{"ann", create("bob"), mismatch},
+		{"ann", strings.Replace(refined("bob", "ann"), `"resources"`, `"source":[`+space+`"role":"*"}],"resources"`, 1), "Only an operator"},
+	} {
+		call := &schedulerpb.Call_Accept{}
+		require.NoError(t, codec.UnmarshalStrict([]byte(`{"operations":[`+c.operation+`]}`), call))
+		accept, err := NewAccept(call, &mesos.FrameworkInfo{Principal: &c.principal}, access.Local())
+		require.NoError(t, err)
+		invalid := accept.Steps("agent", "eng/db")[0].GetOperation().Invalid
+		assert.Equal(t, c.want == "", invalid == "", "%s: %s", c.operation, invalid)
+		assert.Contains(t, invalid, c.want)
+	}
+}

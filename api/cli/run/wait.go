@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reeve/reeve/api/client"
+	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/report"
+	"github.com/reeve/reeve/api/resources"
 )
 
 const (
@@ -41,10 +44,19 @@ func (r *runner) inquire(ctx context.Context) error {
 	}
 	defer func() { w.timer.Reset(min(time.Since(w.since), maxInquiry)) }()
 	need := r.job.need().Flattened()
+	// Text cannot spell every name, so the need goes as JSON.
+	var list []string
+	for _, resource := range need.Proto(refined) {
+		list = append(list, string(codec.AppendJSON(nil, resource)))
+	}
+	encoded := "[" + strings.Join(list, ",") + "]"
+	if _, _, err := resources.ParseValue(encoded); err != nil {
+		return fmt.Errorf("no agent could ever declare %s: %w", need, err)
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	why, err := client.JSON[report.Why](ctx, r.client, client.Request{
-		Path: report.WhyPath, Query: url.Values{"framework": {r.scheduler.FrameworkID().GetValue()}, "need": {need.String()}},
+		Path: report.WhyPath, Query: url.Values{"framework": {r.scheduler.FrameworkID().GetValue()}, "need": {encoded}},
 	})
 	if err != nil {
 		why.Reasons = []report.Reason{{Message: fmt.Sprint("The masters did not say why: ", err)}}

@@ -91,7 +91,7 @@ func (c *Client) Dial(ctx context.Context, address string) (net.Conn, http.Heade
 }
 
 func (c ClientConfig) credential() (access.Credential, error) {
-	if c.CredentialFile == "" {
+	if c.CredentialFile == "" || c.Principal != "" && c.Secret != "" {
 		if (c.Principal == "") != (c.Secret == "") {
 			return access.Credential{}, errors.New("give both --principal and --secret (or REEVE_SECRET), or --credential FILE")
 		}
@@ -105,6 +105,9 @@ func (c ClientConfig) credential() (access.Credential, error) {
 		if credential.Principal == c.Principal || (c.Principal == "" && len(credentials) == 1) {
 			return credential, nil
 		}
+	}
+	if c.Principal != "" {
+		return access.Credential{}, fmt.Errorf("%s has no principal %q: give its secret too, or another --credential", c.CredentialFile, c.Principal)
 	}
 	return access.Credential{}, fmt.Errorf("name one of the principals in %s with --principal", c.CredentialFile)
 }

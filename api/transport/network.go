@@ -149,6 +149,8 @@ func ParsePrincipal(value string) (access.Principal, error) {
 	return principal, err
 }
 
+const shareOneKey = "give all masters one --cluster-key, and agents a key made from it with `reeve keygen --agent`"
+
 func (n *Network) dial(ctx context.Context, address string, expect Role) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
@@ -157,7 +159,7 @@ func (n *Network) dial(ctx context.Context, address string, expect Role) (net.Co
 	}
 	conn, err := (&tls.Dialer{Config: n.secure.dialling[expect]}).DialContext(ctx, "tcp", address)
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		return nil, fmt.Errorf("%s has no cluster key, and this node has one: give both the same --cluster-key", address)
+		return nil, fmt.Errorf("%s has no cluster key, and this node has one: %s", address, shareOneKey)
 	}
 	if wrong, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return nil, n.secure.explain(address, expect, wrong.UnverifiedCertificates[0])
@@ -171,5 +173,5 @@ func (id *identity) explain(address string, expect Role, shown *x509.Certificate
 			return fmt.Errorf("%s is one of this cluster's %ss, and cannot act as one of its %ss: check the address", address, role, expect)
 		}
 	}
-	return fmt.Errorf("%s has a different cluster key than this node (%s): give both the same --cluster-key", address, id.key.Fingerprint())
+	return fmt.Errorf("%s has a different cluster key than this node (%s): %s", address, id.key.Fingerprint(), shareOneKey)
 }

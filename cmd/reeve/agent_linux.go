@@ -76,6 +76,9 @@ func (c *agentCommand) run(cmd *cobra.Command, _ []string) (err error) {
 	if err := config.Complete(c.ip, c.advertiseIP); err != nil {
 		return err
 	}
+	if err := checkReachable(cmd, config.Masters); err != nil {
+		return err
+	}
 	router, err := c.security.router(transport.Agent, config.Log, config.Hostname, config.AdvertiseIP.String())
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,4 +64,14 @@ func TestErrorsChooseTheExitCode(t *testing.T) {
 		assert.Equal(t, c.code, reportError(&stderr, c.err))
 		assert.Equal(t, c.stderr, stderr.String())
 	}
+}
+
+func TestAMissingArgumentIsAnsweredWithTheUsage(t *testing.T) {
+	parent, drain := &cobra.Command{Use: "reeve"}, &cobra.Command{Use: "drain AGENT", Args: cobra.ExactArgs(1)}
+	parent.AddCommand(drain)
+	explainArguments(parent)
+	require.NoError(t, drain.ValidateArgs([]string{"node4"}))
+	var stderr strings.Builder
+	assert.Equal(t, 2, reportError(&stderr, drain.ValidateArgs(nil)))
+	assert.Equal(t, "reeve: an argument is missing; usage: reeve drain AGENT\n", stderr.String())
 }

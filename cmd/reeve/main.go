@@ -42,6 +42,7 @@ func main() {
 		}
 		return &exit.Error{Code: 2, Err: fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())}
 	})
+	explainArguments(root)
 
 	// The first signal asks the command to wind down; a second one ends the process at once.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -56,6 +57,25 @@ func main() {
 		dieOfInterrupt()
 	}
 	os.Exit(code)
+}
+
+// explainArguments makes the commands under cmd answer wrong arguments with their usage.
+func explainArguments(cmd *cobra.Command) {
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			err := check(cmd, args)
+			if err == nil {
+				return nil
+			}
+			if len(args) == 0 {
+				err = errors.New("an argument is missing")
+			}
+			return &exit.Error{Code: 2, Err: fmt.Errorf("%w; usage: %s", err, cmd.UseLine())}
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		explainArguments(sub)
+	}
 }
 
 // dieOfInterrupt returns only if SIGINT is ignored. A shell goes on with its script

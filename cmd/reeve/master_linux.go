@@ -79,6 +79,9 @@ func (f *masterFlags) run(cmd *cobra.Command) error {
 	if err := f.check(); err != nil {
 		return err
 	}
+	if err := checkReachable(cmd, f.config.Peers); err != nil {
+		return err
+	}
 	log, err := f.log.logger("master")
 	if err != nil {
 		return err

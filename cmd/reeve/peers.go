@@ -15,11 +15,11 @@ func init() {
 	for _, listing := range []*cobra.Command{cmd, list} {
 		listing.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 		listing.RunE = func(cmd *cobra.Command, _ []string) error {
-			c, err := cluster.client()
+			config, err := cluster.config()
 			if err != nil {
 				return err
 			}
-			return peers.List(cmd.Context(), c, cmd.OutOrStdout(), asJSON)
+			return peers.List(cmd.Context(), config, cmd.OutOrStdout(), asJSON)
 		}
 	}
 	change := func(path string) func(*cobra.Command, []string) error {

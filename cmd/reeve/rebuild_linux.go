@@ -22,10 +22,11 @@ func init() {
 	}, func(workDir string, _ []string) (master.Rebuilt, error) { return master.Recover(workDir) })
 
 	addRebuildCommand(&cobra.Command{
-		Use:   "restore --work-dir DIR FILE",
-		Short: "Rebuild a cluster from a backup",
-		Long:  "Rebuild a cluster from a file made by reeve backup. Stop all masters, and run this on one of them.",
-		Args:  cobra.ExactArgs(1),
+		Use:     "restore --work-dir DIR FILE",
+		Short:   "Rebuild a cluster from a backup",
+		Long:    "Rebuild a cluster from a file made by reeve backup. Stop all masters, and run this on one of them. FILE may be - for standard input.",
+		Example: "  gunzip < cluster.backup.gz | sudo -u reeve reeve restore --work-dir /var/lib/reeve/master -",
+		Args:    cobra.ExactArgs(1),
 	}, func(workDir string, args []string) (master.Rebuilt, error) { return master.Restore(workDir, args[0]) })
 }
 

@@ -135,7 +135,7 @@ func (n *Node) explainNoLeader(servers []raft.Server, seen survey) string {
 	if len(servers)-len(problems) >= quorum(len(servers)) {
 		return ""
 	}
-	return fmt.Sprintf("there is no leader, which needs %d of the %d masters: %s. Start them; if they are lost for good, use `reeve recover`",
+	return fmt.Sprintf("a leader needs %d of the %d masters: %s. Start them; if they are lost for good, use `reeve recover`",
 		quorum(len(servers)), len(servers), strings.Join(problems, "; "))
 }
 
@@ -217,13 +217,29 @@ func (n *Node) admit(ctx context.Context, stored []raft.Server, seen survey, com
 	}
 	next := planChange(n.self.ID, stored, servers, n.config.Peers, seen, committed)
 	if next.kind == noChange {
-		return "", !slices.ContainsFunc(servers, func(s raft.Server) bool { return s.Suffrage != raft.Voter })
+		return explainStrangers(servers, n.config.Peers, seen), !slices.ContainsFunc(servers, func(s raft.Server) bool { return s.Suffrage != raft.Voter })
 	}
 	if err := n.carryOut(ctx, next); err != nil {
 		return fmt.Sprintf("could not change the membership of %s: %v", next.server.Address, err), false
 	}
 	signal(n.surveyNow)
 	return "", false
+}
+
+// explainStrangers names the peers that are in a cluster of their own, as masters are that first ran without --peers.
+func explainStrangers(servers []raft.Server, peers []string, seen survey) string {
+	var strangers []string
+	for _, address := range peers {
+		s := seen[address]
+		related := slices.ContainsFunc(servers, func(server raft.Server) bool { return s.is(server.ID) || slices.Contains(s.Members, server.ID) })
+		if s.err == nil && len(s.Members) > 0 && !related {
+			strangers = append(strangers, address)
+		}
+	}
+	if len(strangers) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("--peers names masters of another cluster: %s. Choose the cluster to keep, and restart the other's masters with empty work dirs", strings.Join(strangers, ", "))
 }
 
 func (n *Node) carryOut(ctx context.Context, c change) error {

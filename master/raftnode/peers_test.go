@@ -125,3 +125,20 @@ func TestUnsafeChangesAreRefused(t *testing.T) {
 	require.NoError(t, c.remove(string(c[0].self.ID)))
 	c[1:].awaitVoters()
 }
+
+func TestMastersThatFirstRanAloneSaySo(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2)
+	for _, m := range c {
+		m.peers = nil
+		m.start()
+		cluster{m}.write("alone")
+		m.kill()
+		m.peers = c.addresses()
+	}
+	c.start()
+	c[0].awaitWaiting("masters of another cluster: " + c[1].address + ".")
+	c[1].wipe()
+	c[1].start()
+	c.awaitVoters()
+}

@@ -101,7 +101,7 @@ func (discard) Restore(io.ReadCloser) error { return nil }
 
 // Restore is like Recover, but takes the state from a backup. dir may be new, or damaged.
 func Restore(dir, backupPath string, fsm raft.FSM, amend func() error) (Rebuilt, error) {
-	backup, err := openSnapshot(backupPath)
+	backup, meta, err := openBackup(backupPath)
 	if err != nil {
 		return Rebuilt{}, fmt.Errorf("cannot use the backup %s: %w", backupPath, err)
 	}
@@ -118,7 +118,7 @@ func Restore(dir, backupPath string, fsm raft.FSM, amend func() error) (Rebuilt,
 	if errors.Is(err, errTooNew) {
 		return Rebuilt{}, err
 	}
-	past := history{index: backup.meta.Index, term: backup.meta.Term, members: backup.meta.Configuration.Servers}
+	past := history{index: meta.Index, term: meta.Term, members: meta.Configuration.Servers}
 	if err != nil {
 		return data.beginAgain(identity{}, past, fsm, amend)
 	}

@@ -105,3 +105,19 @@ func TestThereIsNothingToRecoverFromAnEmptyMaster(t *testing.T) {
 		assert.ErrorContains(t, err, "holds no state to recover")
 	}
 }
+
+func TestRestoreReadsStandardInput(t *testing.T) {
+	c := startCluster(t, 1)
+	want := append(c.converge(), "new epoch")
+	backup, err := os.Open(c.backUp())
+	require.NoError(t, err)
+	defer backup.Close()
+	defer func(stdin *os.File) { os.Stdin = stdin }(os.Stdin)
+	os.Stdin = backup
+	c[0].wipe()
+	state, amend := amended()
+	_, err = Restore(c[0].dir, "-", state, amend)
+	require.NoError(t, err)
+	c.start()
+	assert.Equal(t, want, c.converge())
+}

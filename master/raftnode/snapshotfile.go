@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -98,4 +99,27 @@ func openSnapshot(path string) (*openedSnapshot, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &openedSnapshot{SectionReader: state, file: file, meta: header.meta(state.Size())}, nil
+}
+
+// openBackup is openSnapshot, but reads standard input for the path "-".
+func openBackup(path string) (io.ReadCloser, *raft.SnapshotMeta, error) {
+	if path != "-" {
+		backup, err := openSnapshot(path)
+		if errors.Is(err, os.ErrPermission) {
+			return nil, nil, fmt.Errorf("%w; give - in its place, and the file on standard input", err)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		return backup, backup.meta, nil
+	}
+	data, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return nil, nil, err
+	}
+	header, state, err := parseSnapshot(bytes.NewReader(data), int64(len(data)))
+	if err != nil {
+		return nil, nil, err
+	}
+	return io.NopCloser(state), header.meta(state.Size()), nil
 }

@@ -17,9 +17,31 @@ import (
 // changeTimeout leaves a new master time to receive a large state.
 const changeTimeout = 10 * time.Minute
 
+func view(ctx context.Context, config client.Config) (report.Peers, error) {
+	c, err := client.New(config)
+	if err != nil {
+		return report.Peers{}, err
+	}
+	return client.JSON[report.Peers](ctx, c, client.Request{Path: report.PeersPath})
+}
+
+// bestView prefers a master that knows the members to one that is empty, as after a wipe.
+func bestView(ctx context.Context, config client.Config) (report.Peers, error) {
+	first, err := view(ctx, config)
+	if err != nil || len(first.Masters) > 0 {
+		return first, err
+	}
+	for _, master := range config.Masters[1:] {
+		if other, err := view(ctx, client.Config{Masters: []string{master}, Transport: config.Transport}); err == nil && len(other.Masters) > 0 {
+			return other, nil
+		}
+	}
+	return first, nil
+}
+
 // List prints the masters.
-func List(ctx context.Context, c *client.Client, out io.Writer, asJSON bool) error {
-	peers, err := client.JSON[report.Peers](ctx, c, client.Request{Path: report.PeersPath})
+func List(ctx context.Context, config client.Config, out io.Writer, asJSON bool) error {
+	peers, err := bestView(ctx, config)
 	if err != nil {
 		return err
 	}

@@ -87,7 +87,7 @@ func TestDevRunsTasksAndLeavesNothing(t *testing.T) {
 	require.NoError(t, syscall.Kill(master, syscall.SIGKILL))
 	dev.Stdout.WaitFor("master-1 ended")
 	marker := harness.NewMarker(t)
-	runOn("trap '' TERM; setsid " + marker.Sleep() + " & " + marker.Sleep())
+	runOn("trap '' TERM; setsid sleep " + marker.String() + " & " + marker.Sleep())
 	cgroups := harness.Cgroups(t, marker.WaitSleepers(2)...)
 
 	dev.Signal(os.Interrupt)

@@ -72,3 +72,14 @@ func TestGroupSharesItsLimitsButNotItsSandboxes(t *testing.T) {
 	f.WaitState("borrower", mesos.TaskState_TASK_FINISHED)
 	f.WaitState("lender", mesos.TaskState_TASK_FINISHED)
 }
+
+func TestATeardownCountsAGroupsTasksAndNotItsExecutor(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Agents: 1})
+	f := c.Framework()
+	f.LaunchGroup("pod", []*mesos.TaskInfo{harness.Task("only", harness.NewMarker(t).Sleep())})
+	f.WaitState("only", mesos.TaskState_TASK_RUNNING)
+	c.Agents[0].Pause()
+	answer := c.Leader().PostForm("/master/teardown", "frameworkId="+f.Scheduler.FrameworkID().GetValue())
+	assert.Contains(t, answer.Body, "tasks: 1)")
+}

@@ -61,9 +61,12 @@ func (l *Leader) describeFinish(app *fsm.App, left *report.Teardown) {
 		return
 	}
 	left.HardStopIn, left.HardStopAt = max(until, 0).Round(time.Millisecond).Seconds(), l.now.Wall.Add(until).UTC()
-	names := map[string][]string{}
+	names, counts := map[string][]string{}, map[string]int{}
 	for task := range l.state.Tasks(app.ID, "") {
-		if !task.Ended() && len(names[task.Node]) < namedTasks {
+		if task.Ended() {
+			continue
+		}
+		if counts[task.Node]++; counts[task.Node] <= namedTasks {
 			names[task.Node] = append(names[task.Node], task.ID)
 		}
 	}
@@ -72,7 +75,7 @@ func (l *Leader) describeFinish(app *fsm.App, left *report.Teardown) {
 		booking, _ := l.state.Booking(id, app.ID)
 		left.Left = append(left.Left, report.Holding{
 			AgentID: id, Hostname: node.Info.GetHostname(), Address: node.Address, Phase: l.phaseOf(booking),
-			Tasks: int(booking.Units), TaskIDs: append([]string{}, names[id]...),
+			Tasks: counts[id], TaskIDs: append([]string{}, names[id]...),
 		})
 	}
 }

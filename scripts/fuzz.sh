@@ -6,5 +6,5 @@ cd "$(dirname "$0")/.."
 
 grep -rEo --include '*_test.go' '^func Fuzz\w+' . | grep -E "${ONLY:-.}" | sort | while IFS=': ' read -r file _ target; do
 	echo "== $target in $(dirname "$file")"
-	go test -trimpath -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-30s}" -fuzzminimizetime 5s "$@" "$(dirname "$file")"
+	go test -trimpath -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-30s}" -fuzzminimizetime 20x "$@" "$(dirname "$file")"
 done

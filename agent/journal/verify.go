@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -99,8 +100,47 @@ func verify(path string, size int64) (err error) {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	defer db.Close()
-	return db.View(func(tx *bbolt.Tx) error { return verifyRecords(tx, size) })
+	return db.View(func(tx *bbolt.Tx) error {
+		if err := verifyRecords(tx, size); err != nil {
+			return err
+		}
+		return verifyPages(tx)
+	})
 }
+
+// verifyPages checks what only a later commit would use: the free list, the
+// pages' lengths and the order of keys. It must follow verifyRecords, since
+// bbolt's own check runs where a fault cannot be recovered.
+func verifyPages(tx *bbolt.Tx) (err error) {
+	pages, free := int(tx.Size())/tx.DB().Info().PageSize, 0
+	for id := 2; id < pages; id++ {
+		page, err := tx.Page(id)
+		if err != nil {
+			return err
+		}
+		if page.Type == "free" {
+			free++
+			continue
+		}
+		// bbolt's check would take memory for each page that this one claims.
+		if id += page.OverflowCount; id >= pages {
+			return fmt.Errorf("%w: page %d runs past the end", ErrDamaged, page.ID)
+		}
+	}
+	for fault := range tx.Check(bbolt.WithKVStringer(lengthsOnly{})) {
+		err = fmt.Errorf("%w: %w", ErrDamaged, fault)
+	}
+	if stats := tx.DB().Stats(); err == nil && stats.FreePageN != free {
+		err = fmt.Errorf("%w: its free list names pages that it lacks", ErrDamaged)
+	}
+	return err
+}
+
+// lengthsOnly describes keys and values without reading them, since a damaged one may end outside the file.
+type lengthsOnly struct{}
+
+func (lengthsOnly) KeyToString(key []byte) string     { return fmt.Sprint(len(key), " bytes") }
+func (lengthsOnly) ValueToString(value []byte) string { return fmt.Sprint(len(value), " bytes") }
 
 func verifyRecords(tx *bbolt.Tx, size int64) error {
 	records, headers := tx.Bucket(recordsBucket), tx.Bucket(headerBucket)
@@ -117,6 +157,9 @@ func verifyRecords(tx *bbolt.Tx, size int64) error {
 	var sum uint64
 	err = records.ForEach(func(key, sealed []byte) error {
 		sum += storedChecksum(sealed)
+		if !bytes.Equal(records.Get(key), sealed) {
+			return fmt.Errorf("%w: record %.64q cannot be found by its key", ErrDamaged, key)
+		}
 		_, err := unseal(key, sealed)
 		return err
 	})

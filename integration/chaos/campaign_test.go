@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/reeve/reeve/integration/harness"
@@ -72,7 +71,7 @@ func TestCampaign(t *testing.T) {
 	for next := began; ; time.Sleep(50 * time.Millisecond) {
 		launched, started := c.load.progress()
 		injected := len(c.load.incidents)
-		if injected >= wantFaults && started >= wantTasks && len(c.dealt) == len(faults) {
+		if injected >= wantFaults && started >= wantTasks && len(c.dealt) == len(faults) && c.installs() > 0 {
 			break
 		}
 		// Tasks and faults keep in step, so that neither is used up early on a slow machine.
@@ -93,8 +92,15 @@ func TestCampaign(t *testing.T) {
 	}
 	c.healUntil(time.Now().Add(time.Hour))
 	c.supervise()
-	t.Logf("%d faults in %s: %v", len(c.load.incidents), time.Since(began).Round(time.Second), c.dealt)
+	t.Logf("%d faults and %d snapshot installs in %s: %v", len(c.load.incidents), c.installs(), time.Since(began).Round(time.Second), c.dealt)
 	c.settle()
+}
+
+func (c *campaign) installs() (n int) {
+	for _, master := range c.Masters {
+		n += strings.Count(master.Log(), "sent a snapshot")
+	}
+	return n
 }
 
 // deal injects the first fault in the deck that can be done now.
@@ -198,7 +204,6 @@ func (c *campaign) settle() {
 		}
 		return nil
 	})
-	installs := 0
 	for _, master := range c.Masters {
 		harness.Eventually(t, master.Name+" to vote", func() error {
 			if !c.votes(master) {
@@ -206,10 +211,7 @@ func (c *campaign) settle() {
 			}
 			return nil
 		})
-		installs += strings.Count(master.Log(), "sent a snapshot")
 	}
-	t.Logf("%d snapshots were installed", installs)
-	assert.Positive(t, installs)
 	c.Framework().WaitAllOffered()
 }
 

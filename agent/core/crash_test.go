@@ -78,13 +78,14 @@ func (h *history) play(choice, pick int) {
 		h.now.Uptime += time.Duration(pick%4) * time.Second
 		h.handle(core.Tick{})
 	case 10:
-		if pick%4 == 0 {
+		switch pick % 4 {
+		case 0:
 			clear(h.wanted)
 			clear(h.exited)
 			h.reboot()
-		} else if pick%4 == 1 {
+		case 1:
 			h.order(&link.Orders{Stop: []string{"app"}})
-		} else {
+		default:
 			h.deaf, h.leaderDeaf = pick%3 == 0, pick%5 == 0
 		}
 	default:

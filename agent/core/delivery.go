@@ -14,9 +14,8 @@ import (
 type delivery uint8
 
 const (
-	undelivered delivery = iota
-	// journalling means that the task is being recorded as delivered.
-	journalling
+	// journalling means that the task is being recorded as delivered. Zero is before that.
+	journalling delivery = iota + 1
 	delivered
 )
 

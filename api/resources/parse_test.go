@@ -53,7 +53,7 @@ func TestParseNamesTheFault(t *testing.T) {
 		"x:{a,a}":                    "twice",
 		"cpus(-a):1":                 "dash",
 		"file:///no/such/file":       "no such file",
-		`[{"nmae":"cpus"}]`:          "nmae",
+		`[{"nume":"cpus"}]`:          "nume",
 		`[{"name":"cpus","type":"SCALAR","scalar":{"value":1},"role":"a","reservation":{}}]`: "through the API",
 	} {
 		_, _, err := Parse(flag)

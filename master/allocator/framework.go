@@ -254,7 +254,7 @@ func (a *Allocator) client(f *framework, role string) *client {
 	c := f.clients[role]
 	if c == nil {
 		c = &client{node: newNode(a.role(role).own, "", a.nextSerial()), framework: f, roleName: role}
-		c.node.client, f.clients[role] = c, c
+		c.client, f.clients[role] = c, c
 	}
 	return c
 }

@@ -126,7 +126,7 @@ func (c *cluster) checkBooks() {
 			count(claim.client.framework.id, claim.Role, claim.Resources)
 		}
 		s := search{allocator: c.Allocator, agent: g, pool: g.free}
-		c.Allocator.now = c.clock
+		c.now = c.clock
 		require.Nil(c.t, s.run().client, "no wake-up was lost on agent %s", g.ID)
 	}
 	for id, f := range c.frameworks {

@@ -70,10 +70,17 @@ func newServer(tree *cgroups.Tree, records *records, forkers int) *server {
 	return s
 }
 
-// adopt watches a task of a keeper that died. One that it was just starting has no known process.
+// adopt watches a task of a keeper that died.
 func (s *server) adopt(key link.UnitKey, p process) {
 	j := &job{jobID: jobID{key: key}, process: p}
-	pinned := p.pin()
+	// That keeper may have died, or found the disk full, between the fork and its record.
+	if p.pid == 0 {
+		if main, found := s.tree.FindMain(key); found {
+			j.process = process{main.Pid, main.Born}
+			_ = s.report(j, &keeperpb.Report{State: keeperpb.Report_RUNNING})
+		}
+	}
+	pinned := j.process.pin()
 	if pinned == nil {
 		_ = s.report(j, lost())
 		return

@@ -13,7 +13,9 @@ import (
 
 	"github.com/reeve/reeve/agent/cgroups"
 	"github.com/reeve/reeve/agent/keeper"
+	"github.com/reeve/reeve/agent/keeper/keeperpb"
 	"github.com/reeve/reeve/agent/keeper/keepertest"
+	"github.com/reeve/reeve/api/frame"
 )
 
 func parentOf(r *keepertest.Rig, pid int) int {
@@ -76,6 +78,31 @@ func TestTasksOutliveTheirKeeper(t *testing.T) {
 		assert.Nil(r, stays.Latest().Exit)
 		require.NoError(r, r.Tree.Destroy(r.Deadline(), stays.Key))
 		assert.Equal(r, keeper.Exit{Lost: true}, stays.Exit())
+	})
+}
+
+func TestATaskWhosePidWasNeverRecordedOutlivesItsKeeper(t *testing.T) {
+	keepertest.Each(t, func(r *keepertest.Rig) {
+		const leaveSome = "sleep 600 & setsid sh -c 'echo $$ >left; exec sleep 600' & "
+		runs, ended := r.Run(leaveSome+"exec sleep 600"), r.Run(leaveSome+keepertest.AwaitGo)
+		member := r.Member(r.Task("true", cgroups.Limits{}).Key, "exec sleep 600").Start()
+		want := []keeper.Event{{Key: runs.Key, Pid: runs.Pid()}, {Key: member.Key, Pid: member.Pid()}, {Key: ended.Key, Exit: &keeper.Exit{Lost: true}}}
+		runs.Number("left")
+		ended.Number("left")
+		endedPid, doomed := ended.Pid(), keeperOf(r, runs)
+		r.Client.Close()
+		require.NoError(r, syscall.Kill(doomed, syscall.SIGKILL))
+		awaitDeath(r, doomed)
+		ended.Touch("go")
+		awaitDeath(r, endedPid)
+
+		records := []byte("reeve keeper records 1\n")
+		for _, event := range want {
+			records, _ = frame.Append(records, &keeperpb.Report{Key: event.Key.Proto(), State: keeperpb.Report_STARTING})
+		}
+		files, _ := filepath.Glob(filepath.Join(r.WorkDir, keeper.Dir, "records-*"))
+		require.NoError(r, os.WriteFile(files[0], records, 0o600))
+		assert.ElementsMatch(r, want, r.Connect())
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 
 var (
 	rounds    = flag.Int("rounds", 3, "how often each system is started afresh and measured")
-	failovers = flag.Int("failovers", 4, "how many leaders are killed in each round")
+	failovers = flag.Int("failovers", 4, "how many leaders are killed in each round; half as many are frozen")
 	idleFor   = flag.Duration("idle", 10*time.Second, "how long cpu use is watched")
 	chartFile = flag.String("chart", "", "where to draw the ratios, as SVG")
 )
@@ -44,8 +44,8 @@ type job interface {
 type cluster interface {
 	launcher
 	agentPIDs() []int
-	// killLeader returns a write to the survivors, and a function that brings the dead master back.
-	killLeader() (write func() bool, revive func())
+	// aimAtLeader returns the leader's process, a write to the other masters, and a function that restarts the leader.
+	aimAtLeader() (pid int, write func() bool, restart func())
 }
 
 func TestBesideNomad(t *testing.T) {
@@ -112,6 +112,8 @@ func (m meter) cluster(c cluster, shortTasks int) {
 		m.record(sleepingAgentCPU, float64(last.agentCPU-first.agentCPU)/float64(time.Since(began)))
 		m.record(memoryPerTask, float64(last.pss-before.pss)/sleepers/1024)
 	})
+	// What is left of the sleepers' clean-up is not charged to the short tasks.
+	time.Sleep(settleTime)
 	m.shortTasks(c, shortTasks)
 }
 
@@ -160,10 +162,17 @@ func (m meter) sleep(l launcher, count int, up, down measure, meanwhile func()) 
 	m.recordTime(down, began)
 }
 
+// failover also freezes leaders: a killed one's closed sockets give a warning that a lost host does not.
 func (m meter) failover(c cluster) {
-	for range *failovers {
-		write, revive := c.killLeader()
+	m.loseLeaders(c, *failovers, syscall.SIGKILL, failover)
+	m.loseLeaders(c, *failovers/2, syscall.SIGSTOP, silentFailover)
+}
+
+func (m meter) loseLeaders(c cluster, count int, signal syscall.Signal, what measure) {
+	for range count {
+		pid, write, restart := c.aimAtLeader()
 		began, written := time.Now(), make(chan struct{}, 1)
+		require.NoError(m.t, syscall.Kill(pid, signal))
 		attempts := time.NewTicker(25 * time.Millisecond)
 		for waiting := true; waiting; {
 			require.Less(m.t, time.Since(began), harness.Patience, "no write succeeded")
@@ -181,7 +190,7 @@ func (m meter) failover(c cluster) {
 				}()
 			}
 		}
-		m.recordTime(failover, began)
-		revive()
+		m.recordTime(what, began)
+		restart()
 	}
 }

@@ -72,6 +72,10 @@ func TestFeatures(t *testing.T) {
 			for i, size := range []int{f.size, 10 * f.size} {
 				t.Run(strconv.Itoa(size), func(t *testing.T) { took[i] = f.run(startReeve(t), size) })
 			}
+			if t.Failed() || min(took[0], took[1]) == 0 {
+				table += fmt.Sprintf("| %s | %d | not measured | | |\n", f.name, f.size)
+				return
+			}
 			table += fmt.Sprintf("| %s | %d | %s s | %s s | %s ms a %s (%.1fx) |\n", f.name, f.size, figure(took[0].Seconds()), figure(took[1].Seconds()),
 				figure(took[1].Seconds()*100/float64(f.size)), f.item, took[1].Seconds()/took[0].Seconds()/10)
 		})

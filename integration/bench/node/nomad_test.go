@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -38,6 +39,8 @@ data_dir = "%[2]s/data%[1]d"
 bind_addr = "127.0.0.1"
 disable_update_check = true
 log_level = "WARN"
+# Writes that wait for a leader would otherwise use up the 100 connections that one address may have.
+limits { http_max_conns_per_client = 2000 }
 ports { http = 50%[1]d0 rpc = 50%[1]d1 serf = 50%[1]d2 }
 advertise { http = "127.0.0.1:50%[1]d0" rpc = "127.0.0.1:50%[1]d1" serf = "127.0.0.1:50%[1]d2" }
 consul { auto_advertise = false server_auto_join = false client_auto_join = false }`
@@ -259,20 +262,33 @@ func (j batchJob) stop() {
 
 func (n *nomad) agentPIDs() []int { return []int{n.agents[4].Process.Pid} }
 
-func (n *nomad) killLeader() (func() bool, func()) {
+func (n *nomad) aimAtLeader() (int, func() bool, func()) {
 	n.findLeader()
-	dead := n.leader
-	n.kill(dead)
+	lost := n.leader
+	var attempts atomic.Int64
 	write := func() bool {
-		_, _, err := n.request(dead%3+1, http.MethodPut, "/v1/namespace/bench", `{"Name": "bench"}`)
+		survivor := (lost+int(attempts.Add(1)%2))%3 + 1
+		_, _, err := n.request(survivor, http.MethodPut, "/v1/namespace/bench", `{"Name": "bench"}`)
 		return err == nil
 	}
-	return write, func() {
-		n.start(dead, nomadServer)
-		harness.Eventually(n.t, "the server to catch up", func() error {
-			_, _, err := n.request(dead, http.MethodGet, "/v1/namespace/bench", "")
-			return err
-		})
+	return n.agents[lost].Process.Pid, write, func() {
+		n.kill(lost)
+		n.start(lost, nomadServer)
+		harness.Eventually(n.t, "the server to catch up", func() error { return n.caughtUp(lost) })
 		time.Sleep(catchUpTime)
 	}
+}
+
+// caughtUp fails until a server votes and has the last write. A read that is not stale is answered by the leader.
+func (n *nomad) caughtUp(server int) error {
+	peers, _, peersErr := n.request(server, http.MethodGet, "/v1/operator/raft/configuration", "")
+	_, leaders, leaderErr := n.request(server, http.MethodGet, "/v1/namespace/bench", "")
+	_, own, ownErr := n.request(server, http.MethodGet, "/v1/namespace/bench?stale", "")
+	if err := errors.Join(peersErr, leaderErr, ownErr); err != nil {
+		return err
+	}
+	if own != leaders || bytes.Count(peers, []byte(`"Voter":true`)) != 3 {
+		return fmt.Errorf("it is at index %s of %s, among %s", own, leaders, peers)
+	}
+	return nil
 }

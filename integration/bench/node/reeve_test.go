@@ -3,11 +3,13 @@
 package node
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +21,9 @@ import (
 	"github.com/reeve/reeve/api/mesos/schedulerpb"
 	"github.com/reeve/reeve/integration/harness"
 )
+
+// frameworkLife fails a job that hangs, so that the rest is still measured and printed.
+const frameworkLife = 3 * time.Minute
 
 // taskSize asks for disk, so that all three limits are watched.
 var taskSize = harness.Resources("cpus:0.1;mem:32;disk:100")
@@ -43,7 +48,9 @@ func startReeve(t *testing.T) *reeve {
 func (r *reeve) subscribe() {
 	var err error
 	toLeader := r.NewClient(client.Config{Masters: []string{r.leader.Address}, Codec: r.codec})
-	r.scheduler, err = toLeader.NewScheduler(r.t.Context(), client.SchedulerConfig{
+	life, end := context.WithTimeout(r.t.Context(), frameworkLife)
+	r.t.Cleanup(end)
+	r.scheduler, err = toLeader.NewScheduler(life, client.SchedulerConfig{
 		Framework: &mesos.FrameworkInfo{User: new(""), Name: new("bench")}, SuppressedRoles: []string{"*"},
 	})
 	require.NoError(r.t, err)
@@ -85,23 +92,24 @@ func (r *reeve) accept(build func() ([]*mesos.Offer_Operation, []*mesos.TaskInfo
 		offers = r.next().GetOffers().GetOffers()
 	}
 	operations, tasks := build()
+	ids := map[string]bool{}
 	for _, task := range tasks {
-		task.AgentId = offers[0].AgentId
+		task.AgentId, ids[task.TaskId.GetValue()] = offers[0].AgentId, true
 	}
 	require.NoError(r.t, r.scheduler.Call(r.t.Context(), client.Suppress()))
 	require.NoError(r.t, r.scheduler.Call(r.t.Context(), client.Accept(offers[0], 0, operations...)))
-	return &reeveJob{r, len(tasks)}
+	return &reeveJob{r, ids}
 }
 
 type reeveJob struct {
 	*reeve
-	count int
+	ids map[string]bool
 }
 
 func (j *reeveJob) await(reached func(*mesos.TaskStatus) bool) {
-	for seen := map[string]bool{}; len(seen) < j.count; {
+	for seen := map[string]bool{}; len(seen) < len(j.ids); {
 		switch status := j.next().GetUpdate().GetStatus(); {
-		case status == nil:
+		case !j.ids[status.GetTaskId().GetValue()]:
 		case reached(status):
 			seen[status.TaskId.GetValue()] = true
 		case status.GetState().Terminal():
@@ -145,16 +153,17 @@ func (r *reeve) terms() (count int) {
 	return count
 }
 
-func (r *reeve) killLeader() (func() bool, func()) {
-	dead := r.Leader()
-	survivors := r.NewClient(client.Config{Masters: slices.DeleteFunc(r.MasterAddresses(), func(a string) bool { return a == dead.Address })})
-	dead.Kill()
+func (r *reeve) aimAtLeader() (int, func() bool, func()) {
+	lost := r.Leader()
+	survivors := slices.DeleteFunc(slices.Clone(r.Masters), func(n *harness.Node) bool { return n == lost })
+	var attempts atomic.Int64
 	write := func() bool {
-		_, err := survivors.Read(r.t.Context(), client.Request{Method: http.MethodPut, Path: "/weights", Body: []byte(`[{"role": "bench", "weight": 2}]`)})
+		request := client.Request{Method: http.MethodPut, Path: "/weights", Body: []byte(`[{"role": "bench", "weight": 2}]`)}
+		_, err := survivors[attempts.Add(1)%2].Client.Read(r.t.Context(), request)
 		return err == nil
 	}
-	return write, func() {
-		dead.Start()
+	return lost.PID(), write, func() {
+		lost.Restart()
 		time.Sleep(catchUpTime)
 	}
 }

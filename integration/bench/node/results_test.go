@@ -21,7 +21,7 @@ const (
 
 type measure struct {
 	name, unit string
-	// target is the ratio to beat, if Nomad is measured.
+	// target is the ratio to beat, or 0 if there is none.
 	target       float64
 	moreIsBetter bool
 }
@@ -36,12 +36,13 @@ var (
 	stoppedThousand  = measure{"Those 1,000 stopped and gone", "ms", 0, false}
 	memoryPerTask    = measure{"Memory per running task", "KiB", 500, false}
 	sleepingCPU      = measure{"Cpu while 200 tasks sleep", "cores", 8, false}
-	sleepingAgentCPU = measure{"The same, without the masters", "cores", 8, false}
+	sleepingAgentCPU = measure{"The same, without the masters", "cores", 0, false}
 	idleAgent        = measure{"Idle agent, RSS", "MiB", 2, false}
-	idleAgentHeap    = measure{"The same, without the binary's pages", "MiB", 2, false}
+	idleAgentHeap    = measure{"The same, without the binary's pages", "MiB", 0, false}
 	failover         = measure{"Leader killed to first write", "ms", 4, false}
+	silentFailover   = measure{"Leader frozen to first write", "ms", 0, false}
 
-	measures = []measure{started, finished, throughput, running, stopped, runningThousand, stoppedThousand, memoryPerTask, sleepingCPU, sleepingAgentCPU, idleAgent, idleAgentHeap, failover}
+	measures = []measure{started, finished, throughput, running, stopped, runningThousand, stoppedThousand, memoryPerTask, sleepingCPU, sleepingAgentCPU, idleAgent, idleAgentHeap, failover, silentFailover}
 )
 
 type cell struct {
@@ -104,18 +105,24 @@ func (r results) print(out io.Writer) {
 				fmt.Fprintf(out, " (%s to %s)", figure(samples[0]), figure(samples[len(samples)-1]))
 			}
 		}
-		if ratio := r.ratio(what); ratio > 0 {
-			fmt.Fprintf(out, " | **%sx** | %gx |\n", figure(ratio), what.target)
-		} else {
+		switch ratio := r.ratio(what); {
+		case ratio <= 0:
 			fmt.Fprintln(out, " | | |")
+		case what.target == 0:
+			fmt.Fprintf(out, " | **%sx** | |\n", figure(ratio))
+		default:
+			fmt.Fprintf(out, " | **%sx** | %gx |\n", figure(ratio), what.target)
 		}
+	}
+	if ours, bare := r[cell{runningThousand, reeveName}], r[cell{runningThousand, floorName}]; len(ours) > 0 && len(bare) > 0 {
+		fmt.Fprintf(out, "\n%s: %sx the floor's time; the target is at most 3x.\n", runningThousand.name, figure(median(ours)/median(bare)))
 	}
 }
 
 // chart draws a bar for each ratio and a tick for its target, on a logarithmic scale.
 func (r results) chart() []byte {
 	const left, decade, row, top = 290.0, 130.0, 28, 44
-	compared := slices.DeleteFunc(slices.Clone(measures), func(what measure) bool { return r.ratio(what) == 0 })
+	compared := slices.DeleteFunc(slices.Clone(measures), func(what measure) bool { return r.ratio(what) <= 0 })
 	x := func(ratio float64) float64 { return left + decade*math.Log10(max(ratio, 1)) }
 	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="800" height="%d" font-family="sans-serif" font-size="13">
 <rect width="100%%" height="100%%" fill="#fff"/>
@@ -124,8 +131,11 @@ func (r results) chart() []byte {
 	for i, what := range compared {
 		y, ratio := top+row*i, r.ratio(what)
 		svg = fmt.Appendf(svg, `<text x="%.0f" y="%d" text-anchor="end">%s</text><rect x="%.0f" y="%d" width="%.0f" height="18" fill="#2f6fb0"/>`+
-			`<rect x="%.0f" y="%d" width="2" height="24" fill="#e08a00"/><text x="%.0f" y="%d">%sx</text>`+"\n",
-			left-10, y+14, what.name, left, y, x(ratio)-left, x(what.target), y-3, x(max(ratio, what.target))+8, y+14, figure(ratio))
+			`<text x="%.0f" y="%d">%sx</text>`+"\n",
+			left-10, y+14, what.name, left, y, x(ratio)-left, x(max(ratio, what.target))+8, y+14, figure(ratio))
+		if what.target > 0 {
+			svg = fmt.Appendf(svg, `<rect x="%.0f" y="%d" width="2" height="24" fill="#e08a00"/>`+"\n", x(what.target), y-3)
+		}
 	}
 	return append(svg, "</svg>\n"...)
 }

@@ -3,7 +3,9 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -40,24 +42,32 @@ func TestBenchLoadsAClusterAndLeavesItAsItWas(t *testing.T) {
 	assert.Equal(t, 1, refused.Code)
 	assert.Contains(t, refused.Stderr, "needs an operator")
 
+	refused = command("--plain-http").Wait()
+	assert.Contains(t, refused.Stderr, "needs TLS")
+	assert.NotContains(t, refused.Stderr, "operator")
+	for _, size := range []string{"1", "2000000"} {
+		assert.Contains(t, command("--tasks", "1", "--task-bytes", size).Wait().Stderr, "bytes, not "+size)
+	}
+
 	result := command("--apps-per-agent", "2", "--hold", "10ms", "--json").Wait()
 	require.Zero(t, result.Code, result.Stderr)
 	var printed bench.Report
 	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &printed))
 	assert.True(t, printed.Simulated)
 	assert.NotEmpty(t, printed.Figures)
+	assert.NotContains(t, result.Stdout, "cores", "10 ms are too few to measure cpu")
 	state := c.State()
 	require.Len(t, state.Agents, 1)
 	require.Len(t, state.Frameworks, 1)
-	ended := 0
+	ended := map[string]int{}
 	for _, framework := range state.CompletedFrameworks {
 		for _, task := range framework.CompletedTasks {
 			assert.Equal(t, "TASK_KILLED", task.State)
 			assert.NotEqual(t, state.Agents[0].ID, task.AgentID)
-			ended++
+			ended[task.AgentID]++
 		}
 	}
-	assert.Equal(t, 42, ended)
+	assert.Equal(t, []int{8, 8, 8, 9, 9}, slices.Sorted(maps.Values(ended)))
 
 	holding := command("--hold", "1h", "--json-api")
 	holding.Stderr.WaitFor("Holding")

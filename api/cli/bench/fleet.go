@@ -64,8 +64,9 @@ func (l *Load) startShard(config simulated.Config) error {
 		var progress simulated.Progress
 		for lines := json.NewDecoder(output); lines.Decode(&progress) == nil; {
 			l.change(func() {
-				s.progress = progress
-				l.terms[progress.Term] = true
+				if s.progress = progress; progress.Term > 0 {
+					l.terms[progress.Term] = true
+				}
 			})
 		}
 		if err := cmd.Wait(); err != nil {
@@ -117,7 +118,7 @@ func (l *Load) AwaitAgents(afterTerm uint64) error {
 	})
 }
 
-// Elections counts the changes of leader since the agents first registered.
+// Elections counts the changes of leader since the first agent registered.
 func (l *Load) Elections() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()

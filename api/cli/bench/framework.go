@@ -90,9 +90,7 @@ func (f *Framework) handle(event *schedulerpb.Event) {
 		f.stream = f.scheduler.StreamID()
 		f.resume()
 	case schedulerpb.Event_OFFERS:
-		for _, made := range event.Offers.GetOffers() {
-			l.offered(f, made)
-		}
+		l.offered(f, event.Offers.GetOffers())
 		l.changed.Broadcast()
 	case schedulerpb.Event_RESCIND:
 		l.board.rescind(event.Rescind.GetOfferId().GetValue())

@@ -20,6 +20,9 @@ const (
 	maxBytesPerAgent = 8 << 20
 )
 
+// maxTaskBytes leaves room below the masters' limit of 1 MiB.
+const maxTaskBytes = 1_000_000
+
 // Plan describes a launch. Its tasks are spread evenly over the agents.
 type Plan struct {
 	Tasks int
@@ -39,6 +42,8 @@ func (p Plan) Check(agents, frameworks int) error {
 	switch {
 	case min(agents, frameworks, p.Tasks, p.TaskBytes, p.AppsPerAgent) < 1:
 		return errors.New("the numbers of agents, frameworks, tasks, task bytes and apps per agent must be at least 1")
+	case p.TaskBytes < minTaskBytes() || p.TaskBytes > maxTaskBytes:
+		return fmt.Errorf("a task has from %d to %d bytes, not %d", minTaskBytes(), maxTaskBytes, p.TaskBytes)
 	case p.AppsPerAgent > frameworks:
 		return fmt.Errorf("%d apps per agent need as many frameworks, and there are %d", p.AppsPerAgent, frameworks)
 	case share(p.Tasks, agents) > min(maxTasksPerAgent, maxBytesPerAgent/p.TaskBytes):
@@ -89,12 +94,13 @@ func (l *Load) Launch(frameworks []*Framework, plan Plan) (result Launched, err 
 	if err := plan.Check(agents, len(frameworks)); err != nil {
 		return result, err
 	}
-	perAgent := share(plan.Tasks, agents)
 	run := &launch{
-		Plan: plan, load: l, tasks: newTaskMaker(l.Run, plan.TaskBytes), perAccept: share(perAgent, plan.AppsPerAgent),
+		Plan: plan, load: l, tasks: newTaskMaker(l.Run, plan.TaskBytes), perAccept: share(share(plan.Tasks, agents), plan.AppsPerAgent),
 		room: make([]int, l.config.Agents), unlaunched: plan.Tasks, work: sync.NewCond(&l.mu),
 	}
-	copy(run.room[plan.FirstAgent:], slices.Repeat([]int{perAgent}, agents))
+	for i := range agents {
+		run.room[plan.FirstAgent+i] = (plan.Tasks + agents - 1 - i) / agents
+	}
 	var running int
 	l.change(func() { l.launch, running, l.acks.held = run, l.fleet().Running+plan.Tasks, plan.Window == 0 })
 	var accepters sync.WaitGroup

@@ -64,7 +64,7 @@ type Load struct {
 // Start checks that it may clean up, and returns once all agents have registered. The caller must Close the load.
 func Start(ctx context.Context, config Config) (_ *Load, err error) {
 	l := &Load{
-		Run: "bench-" + uuid.NewString()[:8], config: config,
+		Run: newRunName(), config: config,
 		terms: map[uint64]bool{}, frameworks: map[*Framework]bool{}, board: board{offers: make([]offer, config.Agents)},
 	}
 	l.changed = sync.NewCond(&l.mu)
@@ -85,22 +85,23 @@ func Start(ctx context.Context, config Config) (_ *Load, err error) {
 	if err := l.AwaitAgents(0); err != nil {
 		return nil, err
 	}
-	l.change(func() { l.terms = map[uint64]bool{l.fleet().Term: true} })
 	return l, nil
 }
+
+func newRunName() string { return "bench-" + uuid.NewString()[:8] }
 
 // connect learns the masters' own addresses, and makes the leader the first.
 func (l *Load) connect() (err error) {
 	if l.Client, _, err = l.config.Client(l.config.Codec); err != nil {
 		return err
 	}
+	leader, followers, err := l.masters()
+	if err != nil {
+		return err
+	}
 	if _, err := l.Client.Read(l.ctx, client.Request{Path: "/flags"}); client.StatusCode(err) == http.StatusForbidden {
 		return fmt.Errorf("the bench needs an operator, to mark its agents gone afterwards: %w", err)
 	} else if err != nil {
-		return err
-	}
-	leader, followers, err := l.masters()
-	if err != nil {
 		return err
 	}
 	l.config.Masters = append([]string{leader}, followers...)

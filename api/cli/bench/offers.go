@@ -55,14 +55,18 @@ func (b *board) dropOffersTo(f *Framework) {
 }
 
 // offered needs the lock.
-func (l *Load) offered(f *Framework, made *mesos.Offer) {
-	number, own := simulated.Number(l.Run, made.GetHostname())
-	switch {
-	case !own || number < 0 || number >= l.config.Agents:
-		l.fail(fmt.Errorf("the masters offered %q, which is not one of the bench's agents", made.GetHostname()))
-	case !f.revived:
-		go f.callOrFail(client.Decline(0, made))
-	default:
+func (l *Load) offered(f *Framework, offers []*mesos.Offer) {
+	if !f.revived {
+		// A call for each offer would open a connection for each agent.
+		go f.callOrFail(client.Decline(0, offers...))
+		return
+	}
+	for _, made := range offers {
+		number, own := simulated.Number(l.Run, made.GetHostname())
+		if !own || number < 0 || number >= l.config.Agents {
+			l.fail(fmt.Errorf("the masters offered %q, which is not one of the bench's agents", made.GetHostname()))
+			return
+		}
 		if l.board.put(number, offer{f, made.Id, made.AgentId}); l.launch != nil {
 			l.launch.consider(number)
 		}

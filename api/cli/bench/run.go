@@ -17,6 +17,9 @@ import (
 // SustainedWindow is a Plan.Window that keeps the masters busy.
 const SustainedWindow = 4096
 
+// shortestWatch gives a cpu figure that means something: the kernel counts in hundredths of a second.
+const shortestWatch = time.Second
+
 // Options are those of `reeve bench`.
 type Options struct {
 	Config
@@ -135,7 +138,9 @@ func (s *session) hold() error {
 	s.add("leader's memory, resident", resident/humanize.MiByte, "MiB")
 	s.add("leader's memory, live", live/humanize.MiByte, "MiB")
 	idled, err := s.load.Idle(s.Hold)
-	s.add("leader's cpu while holding", idled.Cores, "cores")
+	if s.Hold >= shortestWatch {
+		s.add("leader's cpu while holding", idled.Cores, "cores")
+	}
 	s.add("Raft writes while holding", float64(idled.RaftWrites), "")
 	return err
 }

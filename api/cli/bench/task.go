@@ -18,13 +18,17 @@ type taskMaker struct {
 	padding   string
 }
 
-// newTaskMaker pads the command so that a TaskInfo has about size bytes as protobuf, or as few as it can.
+var sampleAgent = &mesos.AgentID{Value: new(strings.Repeat("0", 36))}
+
+// minTaskBytes is the size of a task with no padding.
+func minTaskBytes() int { return newTaskMaker(newRunName(), 0).task(0, sampleAgent).SizeVT() }
+
+// newTaskMaker pads the command so that a TaskInfo has about size bytes as protobuf.
 func newTaskMaker(run string, size int) taskMaker {
 	maker := taskMaker{resources: simulated.Resources(run, "cpus:0.001", "mem:4").Proto(resources.Format{AllocationRole: run})}
-	sample := &mesos.AgentID{Value: new(strings.Repeat("0", 36))}
 	// Twice, since the padding lengthens its own length fields.
 	for range 2 {
-		maker.padding = strings.Repeat("x", max(0, len(maker.padding)+size-maker.task(0, sample).SizeVT()))
+		maker.padding = strings.Repeat("x", max(0, len(maker.padding)+size-maker.task(0, sampleAgent).SizeVT()))
 	}
 	return maker
 }

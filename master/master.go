@@ -74,7 +74,7 @@ func Open(config Config) (*Master, error) {
 	m.router.changed = make(chan struct{})
 	node, err := raftnode.Open(raftnode.Config{
 		Dir: RaftDir(config.WorkDir), Address: config.Address, Peers: config.Peers, Network: config.Network,
-		Logger: config.Logger.Named("raft"), SnapshotBytes: config.SnapshotBytes,
+		Logger: config.Logger.Named("raft"), SnapshotBytes: config.SnapshotBytes, CheckEntry: checkEntry,
 	}, replica{m})
 	if err != nil {
 		return nil, err

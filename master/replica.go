@@ -15,6 +15,11 @@ type replica struct{ *Master }
 
 var errHalted = errors.New("the master has stopped applying the log")
 
+func checkEntry(data []byte) error {
+	_, err := fsm.DecodeEntry(data)
+	return err
+}
+
 func (r replica) Apply(log *raft.Log) any {
 	entry, err := fsm.DecodeEntry(log.Data)
 	r.mu.Lock()

@@ -64,29 +64,36 @@ func TestANewerOrDamagedJournalIsRefusedAndLeftAlone(t *testing.T) {
 	assert.ErrorIs(t, err, ErrNewer)
 
 	incomplete, _ := sample(t, func(tx *bbolt.Tx) error { return tx.Bucket(recordsBucket).Delete([]byte("key 7")) })
+	flipped := func(offset int) []byte {
+		file := bytes.Clone(good)
+		file[offset] ^= 1
+		return file
+	}
 	for name, file := range map[string][]byte{
-		"empty":            nil,
-		"cut short":        good[:len(good)/2],
-		"zeroed":           make([]byte, len(good)),
-		"junk pages":       append(bytes.Clone(good[:2*os.Getpagesize()]), bytes.Repeat([]byte{0xff}, len(good))...),
-		"a changed record": bytes.ReplaceAll(good, []byte("value 7"), []byte("value 8")),
-		"a missing record": incomplete,
+		"first commit record":  flipped(40),
+		"second commit record": flipped(os.Getpagesize() + 40),
+		"empty":                nil,
+		"cut short":            good[:len(good)/2],
+		"zeroed":               make([]byte, len(good)),
+		"junk pages":           append(bytes.Clone(good[:2*os.Getpagesize()]), bytes.Repeat([]byte{0xff}, len(good))...),
+		"a changed record":     bytes.ReplaceAll(good, []byte("value 7"), []byte("value 8")),
+		"a missing record":     incomplete,
 	} {
 		_, err := openCopy(t, file)
 		assert.ErrorIs(t, err, ErrDamaged, name)
 	}
 }
 
-// FuzzDamage overwrites part of a journal, past the two pages that say which commit is the last.
+// FuzzDamage overwrites part of a journal.
 func FuzzDamage(f *testing.F) {
 	good, want := sample(f, nil)
-	start, used := 2*os.Getpagesize(), len(bytes.TrimRight(good, "\x00"))
-	for page := 0; page < used-start; page += os.Getpagesize() {
+	used := len(bytes.TrimRight(good, "\x00"))
+	for page := 0; page < used; page += os.Getpagesize() {
 		f.Add(uint(page+10), []byte{0xff, 0x7f})
 	}
 	f.Fuzz(func(t *testing.T, offset uint, damage []byte) {
 		file := bytes.Clone(good)
-		copy(file[start+int(offset%uint(used-start)):], damage)
+		copy(file[offset%uint(used):], damage)
 		if records, err := openCopy(t, file); err == nil {
 			require.Equal(t, want, records)
 		} else {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"go.etcd.io/bbolt"
+
+	"github.com/reeve/reeve/api/boltfile"
 )
 
 // version covers the layout of the file and the meaning of its records.
@@ -92,7 +94,10 @@ func verify(path string, size int64) (err error) {
 			err = fmt.Errorf("%w: %v", ErrDamaged, fault)
 		}
 	}()
-	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true})
+	var db *bbolt.DB
+	if err = boltfile.Check(path); err == nil {
+		db, err = bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true})
+	}
 	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
 		return err
 	}

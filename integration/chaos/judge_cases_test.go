@@ -41,6 +41,16 @@ func TestTheJudgeFindsEachBrokenPromise(t *testing.T) {
 			task.ends, l.incidents = statusLost, []*incident{{killKeeper, "host", at(second), at(second + 1)}}
 		}
 	}
+	diedAndWipedAt := func(second int, ended bool) func(*ledger, *task) {
+		return func(l *ledger, task *task) {
+			l.identities["host"] = []string{"old", "id", "new"}
+			l.incidents = []*incident{{wipeAgent, "host", at(-9), at(-8)}, {wipeAgent, "host", at(second), at(second + 1)}}
+			task.diedEarly, task.app.tornDown = true, at(20)
+			if !ended {
+				task.ends = nil
+			}
+		}
+	}
 	for name, test := range map[string]struct {
 		spoil func(*ledger, *task)
 		want  string
@@ -60,6 +70,11 @@ func TestTheJudgeFindsEachBrokenPromise(t *testing.T) {
 
 		"a status lost with its keeper": {keeperKilledAt(5), ""},
 		"a status lost long after":      {keeperKilledAt(-5), "untrue end"},
+
+		"a death by a wipe":                 {diedAndWipedAt(5, true), ""},
+		"an unreported death by a wipe":     {diedAndWipedAt(15, false), ""},
+		"a death before a wipe":             {diedAndWipedAt(15, true), "wrongly killed"},
+		"an unreported death before a wipe": {diedAndWipedAt(60, false), "wrongly killed"},
 
 		"a whole life":         {in(saw(absent), launched, saw(live), killed, saw(live), saw(ended), saw(absent), tornDown), ""},
 		"a late launch":        {in(call{verb: launch, outcome: unknown}, saw(absent), saw(live)), ""},

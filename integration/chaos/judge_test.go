@@ -95,10 +95,23 @@ func (l *ledger) isTrue(t *task, end *mesos.TaskStatus) bool {
 	}
 }
 
-// wiped reports whether the task's agent has lost its identity.
+// wiped reports whether the task's agent lost its identity soon enough to explain what was seen. Each wipe ends one identity.
 func (l *ledger) wiped(t *task) bool {
-	ids := l.identities[t.host]
-	return ids[len(ids)-1] != t.agentID
+	return l.count(wipeAgent, t.host, time.Time{}, t.lastSeen()) > slices.Index(l.identities[t.host], t.agentID)
+}
+
+// lastSeen is when the task's end came, or else the last moment at which anything was asked of it.
+func (t *task) lastSeen() time.Time {
+	if len(t.ends) > 0 {
+		return t.endSeen
+	}
+	last := t.app.tornDown.Add(grace)
+	for _, c := range t.calls {
+		if c.answered.After(last) {
+			last = c.answered
+		}
+	}
+	return last
 }
 
 // count is how many faults of a kind a node suffered within a period.

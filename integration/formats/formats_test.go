@@ -121,6 +121,9 @@ func TestTheGoldenBackupRestores(t *testing.T) {
 	assert.Contains(t, c.CLI("restore", "--work-dir", master.WorkDir, backup+".newer").Stderr, "upgrade reeve")
 	assert.Equal(t, newer, read(t, backup+".newer"))
 
+	require.NoError(t, os.WriteFile(backup+".cut", read(t, backup)[:500], 0o600))
+	assert.Contains(t, c.CLI("restore", "--work-dir", master.WorkDir, backup+".cut").Stderr, "use another backup")
+
 	result := c.CLI("restore", "--work-dir", master.WorkDir, backup)
 	require.Zero(t, result.Code, result.Stderr)
 	master.Start()

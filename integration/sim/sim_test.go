@@ -17,7 +17,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	schedules = flag.Uint64("schedules", 2000, "how many seeds to run")
 	timeLimit = flag.Duration("for", 24*time.Hour, "stop after this long")
-	traceLen  = flag.Int("trace", 40, "how many steps of a failure to print")
+	traceLen  = flag.Int("steps", 40, "how many steps to print, of a failure or of a single schedule")
 )
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
@@ -37,6 +37,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 				started.Add(uint64(outcome.Started))
 				if outcome.Violation != "" {
 					failure.Do(func() { report(t, seed) })
+				} else if *schedules == 1 {
+					t.Logf("seed %d:\n%s", seed, lastSteps(Run(seed, true)))
 				}
 			}
 		})
@@ -50,8 +52,12 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 
 func report(t *testing.T, seed uint64) {
 	replay := Run(seed, true)
-	t.Errorf("seed %d: %s\n%s\nreplay: go test ./integration/sim -run Promises -seed %d -schedules 1 -trace 1000",
-		seed, replay.Violation, strings.Join(replay.Trace[max(0, len(replay.Trace)-*traceLen):], "\n"), seed)
+	t.Errorf("seed %d: %s\n%s\nreplay: go test ./integration/sim -run Promises -seed %d -schedules 1 -steps 1000",
+		seed, replay.Violation, lastSteps(replay), seed)
+}
+
+func lastSteps(outcome Outcome) string {
+	return strings.Join(outcome.Trace[max(0, len(outcome.Trace)-*traceLen):], "\n")
 }
 
 func TestASeedReplaysExactly(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 	"github.com/google/renameio/v2"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/reeve/reeve/api/boltfile"
 	"github.com/reeve/reeve/api/logwire"
 	"github.com/reeve/reeve/master/logstore/indexpb"
 )
@@ -37,6 +38,9 @@ var (
 	batchesBucket  = []byte("batches")
 	segmentsBucket = []byte("segments")
 	castagnoli     = crc32.MakeTable(crc32.Castagnoli)
+
+	buckets         = [][]byte{entriesBucket, batchesBucket, segmentsBucket}
+	errDamagedIndex = errors.New("the log store's " + indexFile + " is damaged")
 )
 
 // dirStore appends chunks to segment files and finds them through an index.
@@ -91,7 +95,19 @@ func (s *dirStore) open() error {
 	if err := s.openIndex(); err != nil {
 		return err
 	}
+	if err := s.view(requireBuckets); err != nil {
+		return err
+	}
 	return s.loadSegments()
+}
+
+func requireBuckets(tx *bolt.Tx) error {
+	for _, name := range buckets {
+		if tx.Bucket(name) == nil {
+			return damagedIndex(fmt.Errorf("it has no %s", name))
+		}
+	}
+	return nil
 }
 
 // create writes the format file last, so a store that has one has an index.
@@ -109,7 +125,7 @@ func (s *dirStore) create() error {
 		return err
 	}
 	err = s.db.Update(func(tx *bolt.Tx) error {
-		for _, name := range [][]byte{entriesBucket, batchesBucket, segmentsBucket} {
+		for _, name := range buckets {
 			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 				return err
 			}
@@ -128,16 +144,23 @@ func (s *dirStore) openIndex() error {
 		s.db, err = bolt.Open(s.path(indexFile), 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
 		return err
 	})
+	if err == nil {
+		err = boltfile.Check(s.path(indexFile))
+	}
 	switch {
 	case errors.Is(err, bolt.ErrTimeout):
 		return errors.New("another master is using it; give each master its own directory")
-	case errors.Is(err, fs.ErrPermission):
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, errDamagedIndex):
 		return err
 	case err != nil:
-		return fmt.Errorf("%s is damaged (%w); %s", indexFile, err, remedy)
+		return damagedIndex(err)
 	}
 	s.db.MaxBatchDelay = time.Millisecond
 	return nil
+}
+
+func damagedIndex(cause error) error {
+	return fmt.Errorf("%w (%w); %s", errDamagedIndex, cause, remedy)
 }
 
 // guarded turns bbolt's panics on a damaged page into errors: logs must never take a master down.
@@ -145,7 +168,7 @@ func guarded(use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the log store's index is damaged (%v); %s", cause, remedy)
+			err = damagedIndex(fmt.Errorf("%v", cause))
 		}
 	}()
 	return use()

@@ -204,12 +204,15 @@ func snapshot(t *testing.T, dir string) map[string]string {
 func TestANewerOrDamagedStoreIsRefusedAndLeftAlone(t *testing.T) {
 	index := snapshot(t, copyGolden(t))[indexFile]
 	for name, c := range map[string]struct{ file, content, message string }{
-		"newer":           {formatFile, formatName + " 2 ID\n", "run the newer reeve"},
-		"damaged format":  {formatFile, "junk", remedy},
-		"empty index":     {indexFile, "", remedy},
-		"junk index":      {indexFile, strings.Repeat("junk", 8192), remedy},
-		"truncated index": {indexFile, index[:8192], remedy},
-		"junk pages":      {indexFile, index[:8192] + strings.Repeat("\xff", len(index)-8192), remedy},
+		"newer":                {formatFile, formatName + " 2 ID\n", "run the newer reeve"},
+		"damaged format":       {formatFile, "junk", remedy},
+		"empty index":          {indexFile, "", remedy},
+		"junk index":           {indexFile, strings.Repeat("junk", 8192), remedy},
+		"truncated index":      {indexFile, index[:8192], remedy},
+		"first commit record":  {indexFile, index[:40] + "junk" + index[44:], remedy},
+		"second commit record": {indexFile, index[:4136] + "junk" + index[4140:], remedy},
+		"lost bucket":          {indexFile, strings.ReplaceAll(index, "entries", "entriez"), remedy},
+		"junk pages":           {indexFile, index[:8192] + strings.Repeat("\xff", len(index)-8192), remedy},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := copyGolden(t)
@@ -217,6 +220,7 @@ func TestANewerOrDamagedStoreIsRefusedAndLeftAlone(t *testing.T) {
 			before := snapshot(t, dir)
 			_, err := Open(configIn(dir))
 			require.ErrorContains(t, err, c.message)
+			require.Equal(t, 1, strings.Count(err.Error(), c.message), err)
 			require.Equal(t, before, snapshot(t, dir))
 		})
 	}

@@ -9,10 +9,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/reeve/reeve/api/transport"
 )
 
 func contents(t *testing.T, dir string) map[string]string {
@@ -44,6 +47,12 @@ func TestDamagedAndNewerFilesAreRefusedUntouched(t *testing.T) {
 		}
 	}
 	keep := func(n int) func([]byte) []byte { return func(data []byte) []byte { return data[:n] } }
+	flip := func(offset int) func([]byte) []byte {
+		return func(data []byte) []byte {
+			data[offset] ^= 1
+			return data
+		}
+	}
 	log, snapshot := filepath.Join(string(good.self.ID), logFile), filepath.Join(string(good.self.ID), snapshotFile)
 	for name, test := range map[string]struct {
 		file string
@@ -51,12 +60,14 @@ func TestDamagedAndNewerFilesAreRefusedUntouched(t *testing.T) {
 		harm func([]byte) []byte
 		want string
 	}{
-		"newer dir":        {identityFile, replace(`"version":1`, `"version":2`), "upgrade reeve"},
-		"empty identity":   {identityFile, keep(0), "is damaged"},
-		"missing identity": {identityFile, nil, "is damaged"},
-		"changed entry":    {log, replace("in the log", "in the fog"), "checksum is wrong"},
-		"empty log":        {log, keep(0), "is damaged"},
-		"short log":        {log, keep(2 * os.Getpagesize()), "is damaged"},
+		"newer dir":            {identityFile, replace(`"version":1`, `"version":2`), "upgrade reeve"},
+		"empty identity":       {identityFile, keep(0), "is damaged"},
+		"missing identity":     {identityFile, nil, "is damaged"},
+		"changed entry":        {log, replace("in the log", "in the fog"), "checksum is wrong"},
+		"empty log":            {log, keep(0), "cut to 0 bytes"},
+		"short log":            {log, keep(2 * os.Getpagesize()), "it was cut to"},
+		"first commit record":  {log, flip(40), "commit record"},
+		"second commit record": {log, flip(os.Getpagesize() + 40), "commit record"},
 		"zeroed pages": {log, func(data []byte) []byte {
 			clear(data[2*os.Getpagesize():])
 			return data
@@ -83,6 +94,25 @@ func TestDamagedAndNewerFilesAreRefusedUntouched(t *testing.T) {
 			assert.True(t, assert.ObjectsAreEqual(before, contents(t, m.dir)), "the files changed")
 		})
 	}
+}
+
+func TestALogWithAnUnreadableCommandIsRefusedUntouched(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	m := c[0]
+	c.write("newer")
+	c.write("known")
+	m.kill()
+	before := contents(t, m.dir)
+	_, err := Open(Config{Dir: m.dir, Address: m.address, Network: transport.Keyless(), Logger: hclog.NewNullLogger(), CheckEntry: func(data []byte) error {
+		if string(data) == "newer" {
+			return errTooNew
+		}
+		return nil
+	}}, &ledger{})
+	require.ErrorIs(t, err, errTooNew)
+	assert.ErrorContains(t, err, logFile)
+	assert.True(t, assert.ObjectsAreEqual(before, contents(t, m.dir)), "the files changed")
 }
 
 func TestTwoMastersCannotShareADir(t *testing.T) {

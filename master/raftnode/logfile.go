@@ -14,6 +14,8 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
+
+	"github.com/reeve/reeve/api/boltfile"
 )
 
 // Raft's keys in the stable store.
@@ -93,6 +95,9 @@ func scanLog(dir string, snapshot *raft.SnapshotMeta, visit func(*raft.Log)) (te
 			err = damaged(filepath.Join(dir, logFile), err)
 		}
 	}()
+	if err := boltfile.Check(filepath.Join(dir, logFile)); err != nil {
+		return 0, false, err
+	}
 	log, err := openLogFile(dir, true)
 	if err != nil {
 		return 0, false, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -53,12 +54,21 @@ type entrySize struct {
 }
 
 // openLogStore verifies the log before it opens it for writing.
-func openLogStore(stopped context.Context, dir string, snapshots *snapshotStore, log hclog.Logger) (*logStore, error) {
+func openLogStore(stopped context.Context, dir string, snapshots *snapshotStore, check func([]byte) error, log hclog.Logger) (*logStore, error) {
 	s := &logStore{snapshots: snapshots, stopped: stopped, log: log, appended: make(chan struct{}, 1)}
 	s.complain.Interval = time.Minute
-	term, superseded, err := scanLog(dir, snapshots.latest(), s.count)
+	var refusal error
+	term, superseded, err := scanLog(dir, snapshots.latest(), func(entry *raft.Log) {
+		s.count(entry)
+		if check != nil && refusal == nil && entry.Type == raft.LogCommand {
+			refusal = check(entry.Data)
+		}
+	})
 	if err != nil {
 		return nil, err
+	}
+	if refusal != nil {
+		return nil, fmt.Errorf("%s was left untouched: %w", filepath.Join(dir, logFile), refusal)
 	}
 	if s.file, err = openLogFile(dir, false); err != nil {
 		return nil, fmt.Errorf("open the Raft log in %s: %w", dir, err)

@@ -43,6 +43,8 @@ type Config struct {
 	Logger  hclog.Logger
 	// SnapshotBytes is the least growth of the log between snapshots; 0 means 16 MiB.
 	SnapshotBytes int64
+	// CheckEntry, if set, sees each stored command before anything is written. An error refuses the log.
+	CheckEntry func(data []byte) error
 }
 
 // Node is a running member of the cluster.
@@ -128,7 +130,7 @@ func (n *Node) openFiles(fsm raft.FSM) (err error) {
 	if n.snapshots, err = loadSnapshotStore(dir, fsm); err != nil {
 		return err
 	}
-	if n.store, err = openLogStore(n.stopped, dir, n.snapshots, n.log); err != nil {
+	if n.store, err = openLogStore(n.stopped, dir, n.snapshots, n.config.CheckEntry, n.log); err != nil {
 		return err
 	}
 	n.snapshots.removeUnfinished()

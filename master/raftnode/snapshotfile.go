@@ -109,7 +109,7 @@ func openBackup(path string) (io.ReadCloser, *raft.SnapshotMeta, error) {
 			return nil, nil, fmt.Errorf("%w; give - in its place, and the file on standard input", err)
 		}
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, adviseOnBackup(err)
 		}
 		return backup, backup.meta, nil
 	}
@@ -119,7 +119,14 @@ func openBackup(path string) (io.ReadCloser, *raft.SnapshotMeta, error) {
 	}
 	header, state, err := parseSnapshot(bytes.NewReader(data), int64(len(data)))
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, adviseOnBackup(err)
 	}
 	return io.NopCloser(state), header.meta(state.Size()), nil
+}
+
+func adviseOnBackup(err error) error {
+	if _, unreadable := errors.AsType[*os.PathError](err); unreadable || errors.Is(err, errTooNew) {
+		return err
+	}
+	return fmt.Errorf("%w. Nothing was changed; unpack it if it is compressed, or else use another backup", err)
 }

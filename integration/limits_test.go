@@ -49,8 +49,9 @@ func overrunsOn(t *testing.T, agent *harness.Node) []overrun {
 	return append(overruns, overrun{"mem", overrunMemory, mesos.TaskStatus_REASON_CONTAINER_LIMITATION_MEMORY, map[int]string{0: "40MB", 1: "40MB", 3: "56MB"}})
 }
 
+// listenOn takes an address to which no test connects, so that no earlier one has left the port in TIME_WAIT.
 func listenOn(port int) string {
-	return fmt.Sprintf(`perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:%d", Listen => 1, ReusePort => 1) or die; sleep 600'`, port)
+	return fmt.Sprintf(`perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalAddr => "127.78.0.1:%d", Listen => 1, ReusePort => 1) or die; sleep 600'`, port)
 }
 
 func limitsOff(agent *harness.Node) string {

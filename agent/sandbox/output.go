@@ -126,7 +126,7 @@ func (t *Tree) ReadOutput(ctx context.Context, key link.UnitKey, stream logwire.
 		if err != nil {
 			return nil, err
 		}
-		changed := !modified.IsZero() && !modified.Equal(info.ModTime())
+		changed := !modified.IsZero() && !modified.Equal(info.ModTime()) && !unit.hasEnded()
 		piece.Size, modified = uint64(info.Size()), info.ModTime()
 		if piece.Chunk, err = output.Chunk(offset, piece.Size); err != nil {
 			return nil, err

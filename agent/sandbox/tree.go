@@ -80,6 +80,16 @@ type Tree struct {
 type liveUnit struct {
 	spec  Spec
 	ended chan struct{}
+	end   func()
+}
+
+func (u *liveUnit) hasEnded() bool {
+	select {
+	case <-u.ended:
+		return true
+	default:
+		return false
+	}
 }
 
 // Open prepares the sandboxes of an agent's work dir.
@@ -281,15 +291,19 @@ func (t *Tree) Adopt(s Spec) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.live[s.Key()] == nil {
-		t.live[s.Key()] = &liveUnit{spec: s, ended: make(chan struct{})}
+		ended := make(chan struct{})
+		t.live[s.Key()] = &liveUnit{s, ended, sync.OnceFunc(func() { close(ended) })}
 	}
 }
 
 // Release says that a unit has ended: its output is whole, and its sandbox starts to age.
 func (t *Tree) Release(s Spec) {
-	if t.unit(s.Key()) == nil {
+	unit := t.unit(s.Key())
+	if unit == nil {
 		return
 	}
+	// Readers hear first, or they would take the new times for new output.
+	unit.end()
 	// A failure here only makes the collector count from an earlier time.
 	now := time.Now()
 	paths := t.Paths(s)
@@ -298,10 +312,7 @@ func (t *Tree) Release(s Spec) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if unit := t.live[s.Key()]; unit != nil {
-		close(unit.ended)
-		delete(t.live, s.Key())
-	}
+	delete(t.live, s.Key())
 }
 
 // Live lists the sandboxes that are held.

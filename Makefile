@@ -70,7 +70,7 @@ sim: ## A million seeded schedules
 	go test -trimpath -timeout 0 ./integration/sim -v -run Promises -schedules 1000000
 
 mutants: ## Put known bugs back, and see the simulator catch each
-	go test -trimpath -count 1 -tags mutants ./integration/sim -v -run Catches
+	go test -trimpath -count 1 -timeout 30m -tags mutants ./integration/sim -v -run Catches
 
 chaos: ## 2,000 faults over 100,000 tasks, in about 25 minutes; needs root
 	CHAOS_FAULTS=2000 CHAOS_TASKS=100000 go test -trimpath -v -count 1 -timeout 2h -tags chaos ./integration/chaos

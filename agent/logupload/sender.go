@@ -37,6 +37,8 @@ type sender struct {
 	limiter *rate.Limiter
 	// seed gives each agent its own order of masters, which spreads the load.
 	seed maphash.Seed
+	// patience is how long a master may be silent.
+	patience func(master string) time.Duration
 
 	mu      sync.Mutex
 	shunned map[string]time.Time
@@ -45,7 +47,8 @@ type sender struct {
 func newSender(client *http.Client, masters func() []string, bytesPerSecond uint64) *sender {
 	return &sender{
 		client: client, masters: masters, seed: maphash.MakeSeed(), shunned: map[string]time.Time{},
-		limiter: rate.NewLimiter(rate.Limit(bytesPerSecond), logwire.MaxUploadBytes),
+		limiter:  rate.NewLimiter(rate.Limit(bytesPerSecond), logwire.MaxUploadBytes),
+		patience: func(string) time.Duration { return hedgeAfter },
 	}
 }
 
@@ -70,7 +73,7 @@ func (s *sender) send(ctx context.Context, token string, body []byte) error {
 				return err
 			}
 			master := masters[0]
-			masters, silent, hedge = masters[1:], append(silent, master), time.After(hedgeAfter)
+			masters, silent, hedge = masters[1:], append(silent, master), time.After(s.patience(master))
 			go func() {
 				receipt, err := s.post(ctx, master, token, body)
 				replies <- reply{master, receipt, err}

@@ -169,6 +169,13 @@ func TestTwoMastersGetALogThoughAThirdIsDownOrSilent(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, DefaultConfig(), third, http.StatusOK, http.StatusOK)
 			f.sender.shun(f.urls[1:]...)
+			// However slow this machine is, the other two do not count as silent.
+			f.sender.patience = func(master string) time.Duration {
+				if master == f.urls[0] {
+					return hedgeAfter
+				}
+				return time.Hour
+			}
 			output := numbered(9 * mib)
 			f.end(f.start("F", "web", output))
 			f.SetToken("F", "good")

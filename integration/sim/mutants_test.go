@@ -36,8 +36,11 @@ var mutants = []mutant{
 		}`,
 	}},
 	{"a signal is reported before the limitation", "P3", "agent/core/step.go", []string{"c.limit(u.root, e.Limitation)", ""}},
-	{"the grace restarts on failover", "P1", "master/leader/leader.go", []string{
-		"l.awaitHardStop(app)", "app.Finish.HardStopAt = now.Log + config.HardStopGrace\nl.awaitHardStop(app)",
+	{"the grace restarts on failover", "P1", "master/leader/heartbeat.go", []string{
+		"order := rollcall.Decide(facts)", `order := rollcall.Decide(facts)
+		if order == rollcall.HardStop && r.awake < r.config.HardStopGrace {
+			order = rollcall.Stop
+		}`,
 	}},
 	{"resources are released before the kill is confirmed", "P5", "master/leader/react.go", []string{
 		"l.allocator.SetAgent(", `node = new(*node)

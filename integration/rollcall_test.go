@@ -317,9 +317,9 @@ func TestTheHardStopRemovesATaskThatForksAtItsLimit(t *testing.T) {
 	f, marker := c.Framework(), harness.NewMarker(t)
 	task := stubbornTask("forker", marker)
 	// Through `command eval`, a fork that fails does not end the shell. Each child is brief, so the count is bounded anyway.
-	task.Command.Value = new(fmt.Sprintf(`trap '' TERM; sleep %s & for worker in 1 2 3; do
-		while :; do command eval '(sleep 0.2; :) &' || echo >%s/refused; jobs; done >/dev/null 2>&1 &
-	done; wait`, marker, c.Dir))
+	task.Command.Value = new(fmt.Sprintf(`trap '' TERM; sleep %s &
+		work() { while :; do command eval '(sleep 0.2; :) &' || echo >%s/refused; jobs; done >/dev/null 2>&1; }
+		for worker in 1 2 3; do command eval 'work &'; done; wait`, marker, c.Dir))
 	f.Run(task)
 	cgroups := harness.Cgroups(t, marker.WaitSleepers(1)...)
 	harness.WaitFile(t, c.Dir+"/refused")

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -174,19 +175,13 @@ func TestLogsAreFoundByTaskID(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Agents: 1, Resources: "cpus:200;mem:100000;disk:10000"})
 	master, f, other := c.Masters[0], c.Framework(), c.Framework()
-	waitArchived := func(count int) {
-		harness.Eventually(t, "acknowledged ends", func() error {
-			for _, framework := range c.State().Frameworks {
-				if framework.ID == f.ID && len(framework.CompletedTasks) < count {
-					return fmt.Errorf("%d are in the history", len(framework.CompletedTasks))
-				}
-			}
-			return nil
-		})
-	}
-	for i, word := range []string{"older", "newer"} {
+	var end *mesos.TaskStatus
+	for _, word := range []string{"older", "newer"} {
 		f.Launch(harness.Task("reused", "echo "+word))
-		waitArchived(i + 1)
+		end = f.WaitUpdate("reused", func(s *mesos.TaskStatus) bool { return s.GetState().Terminal() && !bytes.Equal(s.Uuid, end.GetUuid()) })
+		require.Equal(t, mesos.TaskState_TASK_FINISHED, end.GetState(), "%v", end)
+		// The ID is free only once its end is acknowledged, which the framework would do in its own time.
+		f.Call(client.Acknowledge(end))
 	}
 	require.Equal(t, "newer\n", printedLog(t, c, "reused"))
 

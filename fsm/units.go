@@ -6,6 +6,7 @@ import (
 
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/fsm/fsmpb"
 )
 
@@ -45,11 +46,27 @@ func (s *State) freeUnit(unit *Unit) {
 	s.putBooking(booking)
 
 	node := s.editNode(unit.Node)
-	node.Used = node.Used.Sub(unit.Resources)
+	node.Used = s.usedWithout(node, unit)
 	node.Units--
 	if node.Status == Reachable {
 		s.emitUnit(Refunded, unit)
 	}
+}
+
+// usedWithout is what a node's other units hold. An agent may hand a restored
+// cluster an ended unit beside a newer one that has its ports, and those stay in use.
+func (s *State) usedWithout(node *Node, freed *Unit) resources.Set {
+	used, own := node.Used.Sub(freed.Resources), freed.Resources
+	if onlyAmounts := func() bool { return own.Add(own).Sub(own) == own }; freed.Key.Epoch == s.Epoch || onlyAmounts() {
+		return used
+	}
+	used = resources.Set{}
+	for other := range s.UnitsOn(node.ID, link.UnitKey{}) {
+		if other.Key != freed.Key && !other.Ended() {
+			used = used.Add(other.Resources)
+		}
+	}
+	return used
 }
 
 func (s *State) report(c *fsmpb.Report) {

@@ -145,6 +145,10 @@ func (w *world) restore() {
 	for _, a := range w.apps {
 		a.finish.at, a.finish.lateSubscription, a.over = never, false, false
 		w.after(0, a.subscribe)
+		if w.now >= a.finish.mayExpireAt {
+			// An agent may remember that finish, though the app is let in again first.
+			a.finish.askedAt = a.finish.earliest()
+		}
 		for _, t := range a.tasks {
 			t.forgotten, t.restored, t.killTaken, t.launch.answered, t.launch.retry = true, true, false, true, false
 		}

@@ -60,6 +60,10 @@ func lastSteps(outcome Outcome) string {
 	return strings.Join(outcome.Trace[max(0, len(outcome.Trace)-*traceLen):], "\n")
 }
 
+func TestAPortThatPassedToANewerTaskStaysInUseAfterARestore(t *testing.T) {
+	require.Empty(t, Run(99177, false).Violation)
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	for seed := range uint64(200) {
 		first, quiet := Run(seed, true), Run(seed, false)

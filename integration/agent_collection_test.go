@@ -3,8 +3,10 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/reeve/reeve/api/client"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/integration/harness"
 )
@@ -28,8 +31,10 @@ func TestSandboxesAndLogsExpire(t *testing.T) {
 	open()
 	harness.WaitRemoved(t, short)
 	harness.Eventually(t, "the log expires", func() error {
-		if answer := c.Masters[0].HTTP(http.MethodGet, "/logs?task=short", nil, ""); answer.Code != http.StatusNotFound {
-			return fmt.Errorf("%d %s", answer.Code, answer.Body)
+		// A read that the expiry overtakes is cut off.
+		text, err := c.Masters[0].Client.Read(t.Context(), client.Request{Path: "/logs", Query: url.Values{"task": {"short"}}})
+		if client.StatusCode(err) != http.StatusNotFound {
+			return errors.Join(fmt.Errorf("the log has %q", text), err)
 		}
 		return nil
 	})

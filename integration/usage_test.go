@@ -22,6 +22,9 @@ func busyTask(id, done string) *mesos.TaskInfo {
 
 func TestLimitsAndUsageAreShownWhileAndAfterATaskRuns(t *testing.T) {
 	withAndWithoutCgroups(t, func(t *testing.T, c *harness.Cluster) {
+		if limitsOff(c.Agents[0]) != "" && harness.HasRaceDetector(t) {
+			t.Skip("a subreaper with the race detector is larger than the task, and so hides its peak")
+		}
 		f, done := c.Framework(), filepath.Join(c.Dir, "done")
 		f.Run(busyTask("busy", done))
 		harness.WaitFile(t, done)

@@ -69,7 +69,8 @@ func TestCommandInheritsNothing(t *testing.T) {
 			}
 			assert.Equal(r, "A=b c\n\xff\n", output("env"))
 			assert.Equal(r, "0\n1\n2\n3\n", output("ls", "/proc/self/fd"), "3 is the directory being listed")
-			assert.Contains(r, output("cat", "/proc/self/status"), "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n")
+			// Signal 32 is the C library's own, which its posix_spawn leaves ignored in all that make starts.
+			assert.Regexp(r, "SigBlk:\t0{16}\nSigIgn:\t0{8}[08]0{7}\n", output("cat", "/proc/self/status"))
 			stat := strings.Fields(output("cat", "/proc/self/stat"))
 			assert.Equal(r, stat[0], stat[5], "it leads its session")
 		}

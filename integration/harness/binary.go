@@ -1,11 +1,13 @@
 package harness
 
 import (
+	"debug/buildinfo"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +23,14 @@ func Binary(t testing.TB) string {
 	path, err := binary()
 	require.NoError(t, err)
 	return path
+}
+
+// HasRaceDetector reports whether the reeve under test was built with -race.
+func HasRaceDetector(t testing.TB) bool {
+	t.Helper()
+	info, err := buildinfo.ReadFile(Binary(t))
+	require.NoError(t, err)
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // Checkout returns the root of the source tree.

@@ -176,6 +176,10 @@ func TestAWaitingReadEndsWithOutputOrWithTheTask(t *testing.T) {
 	paths := create(t, tree, spec)
 	time.AfterFunc(10*time.Millisecond, func() { _ = os.WriteFile(paths.Stderr, []byte("x"), 0o644) })
 	piece, err := tree.ReadOutput(t.Context(), spec.Key(), logwire.Stream_STDERR, 0, time.Hour)
+	// A file's time changes just before its size, and a reader may wake in between.
+	for err == nil && piece.Chunk == nil {
+		piece, err = tree.ReadOutput(t.Context(), spec.Key(), logwire.Stream_STDERR, 0, time.Hour)
+	}
 	require.NoError(t, err)
 	require.Equal(t, "x", string(piece.Chunk.Data))
 

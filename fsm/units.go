@@ -56,11 +56,10 @@ func (s *State) freeUnit(unit *Unit) {
 // usedWithout is what a node's other units hold. An agent may hand a restored
 // cluster an ended unit beside a newer one that has its ports, and those stay in use.
 func (s *State) usedWithout(node *Node, freed *Unit) resources.Set {
-	used, own := node.Used.Sub(freed.Resources), freed.Resources
-	if onlyAmounts := func() bool { return own.Add(own).Sub(own) == own }; freed.Key.Epoch == s.Epoch || onlyAmounts() {
-		return used
+	if freed.Key.Epoch == s.Epoch || onlyAmounts(freed.Resources) {
+		return node.Used.Sub(freed.Resources)
 	}
-	used = resources.Set{}
+	var used resources.Set
 	for other := range s.UnitsOn(node.ID, link.UnitKey{}) {
 		if other.Key != freed.Key && !other.Ended() {
 			used = used.Add(other.Resources)
@@ -68,6 +67,9 @@ func (s *State) usedWithout(node *Node, freed *Unit) resources.Set {
 	}
 	return used
 }
+
+// onlyAmounts reports whether a set has nothing, such as a port, that a sum would count only once.
+func onlyAmounts(set resources.Set) bool { return set.Add(set).Sub(set) == set }
 
 func (s *State) report(c *fsmpb.Report) {
 	for _, reported := range c.Updates {

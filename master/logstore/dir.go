@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -49,6 +48,7 @@ type dirStore struct {
 	config Config
 	id     string
 	db     *bolt.DB
+	writes writeQueue
 	// freeBytes is how much the disk has left.
 	freeBytes func() (uint64, error)
 
@@ -82,7 +82,7 @@ func (s *dirStore) open() error {
 		return err
 	}
 	var found int
-	if _, err := fmt.Sscanf(string(format), formatName+" %d %s", &found, &s.id); err != nil || found < 1 {
+	if _, err := fmt.Sscanf(string(format), formatName+" %d %s", &found, &s.id); err != nil || found < 1 || !bytes.HasSuffix(format, []byte("\n")) {
 		return fmt.Errorf("%s is damaged; %s", formatFile, remedy)
 	}
 	if found > version {
@@ -155,33 +155,7 @@ func (s *dirStore) openIndex() error {
 	case err != nil:
 		return damagedIndex(err)
 	}
-	s.db.MaxBatchDelay = time.Millisecond
 	return nil
-}
-
-func damagedIndex(cause error) error {
-	return fmt.Errorf("%w (%w); %s", errDamagedIndex, cause, remedy)
-}
-
-// guarded turns bbolt's panics on a damaged page into errors: logs must never take a master down.
-func guarded(use func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = damagedIndex(fmt.Errorf("%v", cause))
-		}
-	}()
-	return use()
-}
-
-func (s *dirStore) view(read func(*bolt.Tx) error) error {
-	return guarded(func() error { return s.db.View(read) })
-}
-
-func (s *dirStore) update(write func(*bolt.Tx) error) error {
-	return guarded(func() error {
-		return s.db.Batch(func(tx *bolt.Tx) error { return guarded(func() error { return write(tx) }) })
-	})
 }
 
 func (s *dirStore) path(name string) string { return filepath.Join(s.config.Location, name) }

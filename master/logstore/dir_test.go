@@ -2,6 +2,7 @@ package logstore
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"os"
@@ -206,6 +207,7 @@ func TestANewerOrDamagedStoreIsRefusedAndLeftAlone(t *testing.T) {
 	for name, c := range map[string]struct{ file, content, message string }{
 		"newer":                {formatFile, formatName + " 2 ID\n", "run the newer reeve"},
 		"damaged format":       {formatFile, "junk", remedy},
+		"format cut short":     {formatFile, formatName + " 1 VK5D", remedy},
 		"empty index":          {indexFile, "", remedy},
 		"junk index":           {indexFile, strings.Repeat("junk", 8192), remedy},
 		"truncated index":      {indexFile, index[:8192], remedy},
@@ -224,6 +226,35 @@ func TestANewerOrDamagedStoreIsRefusedAndLeftAlone(t *testing.T) {
 			require.Equal(t, before, snapshot(t, dir))
 		})
 	}
+}
+
+func TestADamagedFreeListFailsUploadsAndNotTheProcess(t *testing.T) {
+	config := configIn(t.TempDir())
+	store := open(t, config)
+	put(t, store, endedPart("F", "web", 1, "hello"))
+	var freeList int
+	require.NoError(t, store.db.View(func(tx *bolt.Tx) error {
+		for id := range int(tx.Size()) / os.Getpagesize() {
+			if page, err := tx.Page(id); err == nil && page.Type == "freelist" {
+				freeList = id * os.Getpagesize()
+			}
+		}
+		return nil
+	}))
+	require.NoError(t, store.Close())
+
+	// It now names one page, which lies far past the end of the file.
+	index, err := os.ReadFile(store.path(indexFile))
+	require.NoError(t, err)
+	binary.NativeEndian.PutUint16(index[freeList+10:], 1)
+	binary.NativeEndian.PutUint64(index[freeList+16:], 1<<30)
+	require.NoError(t, os.WriteFile(store.path(indexFile), index, 0o600))
+
+	store = open(t, config)
+	for range 2 {
+		require.ErrorContains(t, store.Put(t.Context(), []*logwire.Part{endedPart("F", "db", 2, "more")}), remedy)
+	}
+	require.Equal(t, []string{"hello"}, outputs(t, store, &logwire.Run{Id: "web"}))
 }
 
 func TestADamagedChunkIsNeverServed(t *testing.T) {

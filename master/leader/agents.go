@@ -179,10 +179,11 @@ func (l *Leader) dismiss(s *session, gone bool) {
 	l.reject(s.conn, fsm.ErrNodeGone)
 }
 
-// invite repeats the Lead to those that have not registered: an agent that missed it says nothing.
+// invite repeats the Lead to those that have not registered, since an agent that missed it says
+// nothing, and to the quiet ones, whose Register may have been meant for an earlier term.
 func (l *Leader) invite() {
 	l.conns.Scan(func(conn ConnID, s *session) bool {
-		if s == nil {
+		if s == nil || s.quiet {
 			l.sendLead(conn)
 		}
 		return true

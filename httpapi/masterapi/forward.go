@@ -65,6 +65,7 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 		request.Header.Set(timeLeftHeader, time.Until(deadline).String())
 	}
 
+	asked := time.Now()
 	response, err := network.Client(transport.Master).Do(request)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return fmt.Errorf("%w at %s: %w", errNotDelivered, remote.Address, failure.Err)
@@ -86,7 +87,7 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 		}
 	}
 	if streaming {
-		s.relayRecords(w, r, response, remote)
+		s.relayRecords(w, r, response, remote, opening{asked, time.Now()})
 		return nil
 	}
 	w.WriteHeader(response.StatusCode)
@@ -98,7 +99,7 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 }
 
 // relayRecords keeps each event in a chunk of its own.
-func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *http.Response, remote *master.Remote) {
+func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *http.Response, remote *master.Remote, opened opening) {
 	in, out := recordio.NewReader(response.Body, maxRecordBytes), newRecordWriter(w, r)
 	var writeErr error
 	for writeErr == nil {
@@ -108,7 +109,7 @@ func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *
 		}
 		writeErr = out.write(record, sequel(in.More()))
 	}
-	if id := response.Header.Get(streamIDHeader); id != "" && s.ending(r, writeErr) == master.HungUp {
+	if id := response.Header.Get(streamIDHeader); id != "" && s.ending(r, opened, writeErr) == master.HungUp {
 		s.reportHangUp(id, remote)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/reeve/reeve/api/access"
 	"github.com/reeve/reeve/api/codec"
@@ -72,12 +73,13 @@ func (s *server) subscribe(w http.ResponseWriter, r *http.Request, term *master.
 	if !guard.Streaming(w, r) {
 		return nil
 	}
+	opened := opening{asked: time.Now()}
 	subscription, err := term.Subscribe(call, access.From(r.Context()))
 	if err != nil {
 		return err
 	}
 	var writeErr error
-	defer func() { subscription.Close(s.ending(r, writeErr)) }()
+	defer func() { subscription.Close(s.ending(r, opened, writeErr)) }()
 
 	// The answer waits for the first event, so that a subscription that was not committed gets a 503.
 	events, err := subscription.Next(r.Context())
@@ -86,6 +88,9 @@ func (s *server) subscribe(w http.ResponseWriter, r *http.Request, term *master.
 	}
 	if err != nil {
 		return err
+	}
+	if r.Context().Err() == nil {
+		opened.answered = time.Now()
 	}
 	w.Header().Set(streamIDHeader, subscription.ID)
 	records := startRecords(w, r, out)

@@ -66,6 +66,9 @@ bench-features: build ## Each feature of an agent, at two sizes
 bench-scale: ## The masters under simulated agents; ROWS=launch/burst chooses rows, and ARGS="-agents 1000" sizes
 	go test -trimpath -count 1 -timeout 1h -tags bench ./integration/bench -v -run 'TestScale/$(ROWS)' $(ARGS)
 
+bench-ui: ## The web UI's pages at 10,000 and 100,000 simulated tasks; needs Chromium or Chrome
+	go test -trimpath -count 1 -tags browser,bench ./integration/browser -v -run Speed
+
 sim: ## A million seeded schedules
 	go test -trimpath -timeout 0 ./integration/sim -v -run Promises -schedules 1000000
 

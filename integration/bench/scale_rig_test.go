@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -149,6 +150,19 @@ func (r *scaleRig) timed(t *testing.T, name, measure, target string, items int, 
 		return err
 	})
 	r.row(t, measure, inSeconds(took), target, cost)
+}
+
+// repeated is timed for short work that changes nothing. It gives the median, which one garbage collection does not move.
+func (r *scaleRig) repeated(t *testing.T, name, measure, target string, items int, work func() (time.Duration, error)) {
+	var took [5]time.Duration
+	cost := r.costOf(t, name, items*len(took), func() (err error) {
+		for i := 0; i < len(took) && err == nil; i++ {
+			took[i], err = work()
+		}
+		return err
+	})
+	slices.Sort(took[:])
+	r.row(t, measure, fmt.Sprintf("%s (%.2g to %.2g)", inSeconds(took[len(took)/2]), took[0].Seconds(), took[len(took)-1].Seconds()), target, cost)
 }
 
 // failOver kills the leader, and times the return of all agents. Then it may start that master again.

@@ -22,6 +22,7 @@ import (
 	"github.com/reeve/reeve/api/client"
 	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/mesos/masterpb"
 	"github.com/reeve/reeve/api/report"
 	"github.com/reeve/reeve/integration/harness"
 )
@@ -134,7 +135,7 @@ func fleetRows(t *testing.T, table *scaleTable) {
 
 	t.Run("offers", func(t *testing.T) {
 		frameworks := r.subscribe(t, *scaleFrameworks)
-		r.timed(t, "offers", fmt.Sprintf("Offering %s agents to %s frameworks", counted(agents), counted(len(frameworks))), "0.1 s", agents,
+		r.repeated(t, "offers", fmt.Sprintf("Offering %s agents to %s frameworks", counted(agents), counted(len(frameworks))), "0.1 s", agents,
 			func() (time.Duration, error) { return r.Offer(frameworks) })
 		_, err := r.Teardown(frameworks)
 		require.NoError(t, err)
@@ -142,6 +143,10 @@ func fleetRows(t *testing.T, table *scaleTable) {
 	t.Run("state", func(t *testing.T) {
 		fill(t)
 		stateRows(t, r, size, tasks)
+	})
+	t.Run("reads", func(t *testing.T) {
+		fill(t)
+		readRows(t, r, tasks)
 	})
 	t.Run("teardown", func(t *testing.T) {
 		fill(t)
@@ -156,11 +161,8 @@ func fleetRows(t *testing.T, table *scaleTable) {
 }
 
 func stateRows(t *testing.T, r *scaleRig, size string, tasks int) {
-	state := func() (time.Duration, error) {
-		took, _, err := r.Download("/master/state")
-		return took, err
-	}
-	r.timed(t, "state", "Full `/state` at "+size, "0.3 s", tasks, state)
+	state := func() (time.Duration, error) { return r.Download(client.Request{Path: "/master/state"}) }
+	r.repeated(t, "state", "Full `/state` at "+size, "0.3 s", tasks, state)
 
 	prober := r.subscribe(t, 1)
 	probe := func() bench.Launched {
@@ -192,6 +194,25 @@ func stateRows(t *testing.T, r *scaleRig, size string, tasks int) {
 		r.row(t, "Launch latency while `/state` is read without pause, "+q.name,
 			fmt.Sprintf("%.1fx (%.1f ms against %.1f ms)", during/otherwise, during, otherwise), "under 2x", scaleCost{})
 	}
+}
+
+func readRows(t *testing.T, r *scaleRig, tasks int) {
+	download := func(name string, request client.Request) {
+		r.repeated(t, "reads", name, "", tasks, func() (time.Duration, error) { return r.Download(request) })
+	}
+	getState, err := r.Client.Message("/api/v1", &masterpb.Call{Type: masterpb.Call_GET_STATE.Enum()})
+	require.NoError(t, err)
+	download("GET_STATE, protobuf", getState)
+	getState.Header.Set("Accept", codec.JSON.ContentType())
+	download("GET_STATE, JSON", getState)
+	for _, path := range []string{"/master/state-summary", "/master/tasks", "/master/slaves", "/metrics"} {
+		download("`"+path+"`", client.Request{Path: path})
+	}
+	r.repeated(t, "reads", "`reeve status`", "", tasks, func() (time.Duration, error) {
+		began := time.Now()
+		err := r.cluster.Reeve("status").Run()
+		return time.Since(began), err
+	})
 }
 
 // heldRows share one cluster that holds the most tasks.

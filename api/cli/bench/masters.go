@@ -12,16 +12,17 @@ import (
 	"github.com/reeve/reeve/api/report"
 )
 
-// Download times a GET to its last byte, and returns its size.
-func (l *Load) Download(path string) (took time.Duration, size int64, err error) {
+// Download times a request to the last byte of its answer.
+func (l *Load) Download(request client.Request) (time.Duration, error) {
+	request.Timeout = stallTime
 	began := time.Now()
-	response, err := l.Client.Do(l.ctx, client.Request{Path: path, Timeout: stallTime})
+	response, err := l.Client.Do(l.ctx, request)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	defer response.Body.Close()
-	size, err = io.Copy(io.Discard, response.Body)
-	return time.Since(began), size, err
+	_, err = io.Copy(io.Discard, response.Body)
+	return time.Since(began), err
 }
 
 // Usage is what a master's process has used so far.

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/reeve/reeve/api/cli/output"
+	"github.com/reeve/reeve/api/client"
 )
 
 // SustainedWindow is a Plan.Window that keeps the masters busy.
@@ -115,7 +116,7 @@ func (s *session) launch() error {
 }
 
 func (s *session) read() error {
-	took, _, err := s.load.Download("/master/state")
+	took, err := s.load.Download(client.Request{Path: "/master/state"})
 	if err != nil {
 		return err
 	}

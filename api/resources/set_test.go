@@ -187,8 +187,11 @@ func TestSumKeepsEveryAmount(t *testing.T) {
 		x, _ := drawSet(t)
 		y, _ := drawSet(t)
 		var sum Sum
-		sum.Add(x)
-		sum.Add(y)
-		require.Equal(t, x.Flattened().Add(y.Flattened()), sum.Set().Flattened())
+		var want Set
+		for _, s := range rapid.SliceOfN(rapid.SampledFrom([]Set{x, y, MustParse("cpus:0.5;mem:1000000000000"), {}}), 0, 12).Draw(t, "added") {
+			sum.Add(s)
+			want = want.Add(s.Flattened())
+		}
+		require.Equal(t, want, sum.Set().Flattened())
 	})
 }

@@ -37,13 +37,15 @@ func (v *View) agentFields(w *writer, node *fsm.Node) {
 		onOffer = onOffer.Add(o.Resources)
 	}
 	w.resources("offered_resources", onOffer)
-	w.resources("unreserved_resources", node.Total.Unreserved())
-	w.open("reserved_resources", '{')
-	eachSorted(node.Total.Reserved(), func(role string, reserved resources.Set) {
-		w.key(role)
-		w.resources("", reserved)
+	w.remembered(w.reservations, node.Total, func() {
+		w.resources("unreserved_resources", node.Total.Unreserved())
+		w.open("reserved_resources", '{')
+		eachSorted(node.Total.Reserved(), func(role string, reserved resources.Set) {
+			w.key(role)
+			w.resources("", reserved)
+		})
+		w.close('}')
 	})
-	w.close('}')
 	w.flag("active", v.isActive(node))
 	w.flag("deactivated", node.Deactivated)
 	w.text("version", version.Mesos)
@@ -77,10 +79,9 @@ func (v *View) fullResourceFields(w *writer, node *fsm.Node) {
 	messages(w, "offered_resources_full", offered(v.offersOf[node.ID]).proto())
 }
 
-func (v *View) frameworkSummary(w *writer, app *fsm.App, used resources.Set) {
+func (v *View) frameworkSummary(w *writer, app *fsm.App) {
 	w.text("id", app.ID)
 	w.text("name", app.Info.GetName())
-	w.resources("used_resources", used)
 	w.resources("offered_resources", offered(v.offersTo[app.ID]).total())
 	w.open("capabilities", '[')
 	for _, capability := range app.Info.Capabilities {
@@ -95,12 +96,8 @@ func (v *View) frameworkSummary(w *writer, app *fsm.App, used resources.Set) {
 }
 
 func (v *View) frameworkFields(w *writer, app *fsm.App) {
-	info, used := app.Info, v.heldBy(app).total()
-	v.frameworkSummary(w, app, used)
-	var all resources.Sum
-	all.Add(used)
-	all.Add(offered(v.offersTo[app.ID]).total())
-	w.resources("resources", all.Set())
+	info := app.Info
+	v.frameworkSummary(w, app)
 	w.text("user", info.GetUser())
 	if info.Principal != nil {
 		w.text("principal", info.GetPrincipal())
@@ -122,7 +119,17 @@ func (v *View) frameworkFields(w *writer, app *fsm.App) {
 	}
 	w.number("unregistered_time", finished.Seconds())
 	w.labels(info.Labels)
-	v.taskList(w, "tasks", v.tasks(app, active))
+	// The sums follow the tasks, so that one walk gives both.
+	held := v.held(v.State.Executors(app.ID))
+	objects(w, "tasks", v.tasks(app, active), func(task *fsm.Unit) {
+		held.add(task.Role, task.Resources)
+		v.taskFields(w, task)
+	})
+	w.resources("used_resources", held.total())
+	for _, o := range v.offersTo[app.ID] {
+		held.add(o.Role, o.Resources)
+	}
+	w.resources("resources", held.total())
 	v.taskList(w, "unreachable_tasks", v.tasks(app, unreachable))
 	v.taskList(w, "completed_tasks", v.tasks(app, completed))
 	objects(w, "offers", slices.Values(v.offersTo[app.ID]), w.offerFields)

@@ -164,7 +164,8 @@ func (v *View) WriteSummary(out io.Writer) error {
 			w.texts("framework_ids", appsOn[node.ID])
 		})
 		objects(w, "frameworks", v.liveApps(), func(app *fsm.App) {
-			v.frameworkSummary(w, app, v.heldBy(app).total())
+			v.frameworkSummary(w, app)
+			w.resources("used_resources", v.heldBy(app).total())
 			counts(ofApp[app.ID])
 			w.texts("slave_ids", slices.Collect(v.State.NodesOf(app.ID)))
 		})

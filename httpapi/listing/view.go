@@ -117,8 +117,11 @@ func (v *View) allTasks(app *fsm.App) iter.Seq[*fsm.Unit] {
 }
 
 func (v *View) tasks(app *fsm.App, wanted standing) iter.Seq[*fsm.Unit] {
-	if wanted == unreachable && len(v.unreachable) == 0 {
+	switch {
+	case wanted == unreachable && len(v.unreachable) == 0:
 		return func(func(*fsm.Unit) bool) {}
+	case wanted == completed && app.Unacknowledged == 0:
+		return v.State.History(app.ID)
 	}
 	return where(v.allTasks(app), func(task *fsm.Unit) bool { return v.standingOf(task) == wanted })
 }
@@ -131,10 +134,12 @@ func (v *View) executors(app *fsm.App) iter.Seq[*fsm.Unit] {
 type byRole map[string]*resources.Sum
 
 func (b byRole) add(role string, s resources.Set) {
-	if b[role] == nil {
-		b[role] = &resources.Sum{}
+	sum := b[role]
+	if sum == nil {
+		sum = &resources.Sum{}
+		b[role] = sum
 	}
-	b[role].Add(s)
+	sum.Add(s)
 }
 
 func (b byRole) total() resources.Set {

@@ -22,11 +22,13 @@ type writer struct {
 	buf     []byte
 	follows bool // the next value needs a comma
 	err     error
-	// sets has the JSON of the resources that were written lately, since most tasks and agents are alike.
-	sets map[resources.Set]string
+	// sets and reservations have the JSON of the resources that were written lately, since most tasks and agents are alike.
+	sets, reservations map[resources.Set]string
 }
 
-func newWriter(out io.Writer) *writer { return &writer{out: out, sets: map[resources.Set]string{}} }
+func newWriter(out io.Writer) *writer {
+	return &writer{out: out, sets: map[resources.Set]string{}, reservations: map[resources.Set]string{}}
+}
 
 // name takes only names that need no escaping.
 func (w *writer) name(name string) {
@@ -65,17 +67,22 @@ func (w *writer) count(name string, value int) { w.raw(name, strconv.Itoa(value)
 func (w *writer) flag(name string, value bool) { w.raw(name, strconv.FormatBool(value)) }
 
 func (w *writer) resources(name string, s resources.Set) {
-	if known, ok := w.sets[s]; ok {
-		w.raw(name, known)
+	w.name(name)
+	w.remembered(w.sets, s, func() { w.buf = s.AppendJSON(w.buf) })
+}
+
+// remembered calls write, or repeats what it wrote for the same set. It must follow other output of its object.
+func (w *writer) remembered(known map[resources.Set]string, s resources.Set, write func()) {
+	if text, ok := known[s]; ok {
+		w.buf = append(w.buf, text...)
 		return
 	}
-	if len(w.sets) == maxKnownSets {
-		clear(w.sets)
+	if len(known) == maxKnownSets {
+		clear(known)
 	}
-	w.name(name)
 	start := len(w.buf)
-	w.buf = s.AppendJSON(w.buf)
-	w.sets[s] = string(w.buf[start:])
+	write()
+	known[s] = string(w.buf[start:])
 }
 
 // message leaves a nil message out.

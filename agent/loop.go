@@ -11,6 +11,7 @@ import (
 	"github.com/reeve/reeve/agent/core"
 	"github.com/reeve/reeve/agent/journal"
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/pace"
 )
 
 // clock tells the host's uptime without a system call.
@@ -134,14 +135,12 @@ func (a *Agent) carryOut(effect core.Effect) {
 
 // writeJournal commits one write at a time, while the core gathers the next.
 func (a *Agent) writeJournal() {
-	check := time.NewTicker(time.Second)
-	defer check.Stop()
-	for {
+	for check := pace.Next(time.Second); ; {
 		select {
 		case <-a.ctx.Done():
 			return
-		case <-check.C:
-			if a.journal.Removed() {
+		case <-check:
+			if check = pace.Next(time.Second); a.journal.Removed() {
 				a.fail(journal.ErrRemoved)
 			}
 			continue

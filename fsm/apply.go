@@ -48,9 +48,9 @@ func (s *State) Apply(entry *fsmpb.Entry) *Changes {
 	return &s.changes
 }
 
-// reuse empties a buffer, and lets go of one that a large entry grew.
+// reuse empties a buffer, and lets go of a large one once the entries are small again.
 func reuse[T any](buffer []T) []T {
-	if cap(buffer) > 8192 {
+	if cap(buffer) > 8192 && len(buffer) < 64 {
 		return nil
 	}
 	clear(buffer)

@@ -69,11 +69,15 @@ func (s *State) unpackUnit(packed *fsmpb.PackedUnit) (*Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Unit{
-		ID: packed.GetId(), Name: packed.GetName(), Resources: set,
-		info: string(packed.GetTraits()) + string(packed.GetSpec()), specAt: uint32(len(packed.GetTraits())),
-		Latest: Update{State: mesos.TaskState_TASK_STAGING},
-	}, mesos.ValidateID(packed.GetId())
+	unit := &Unit{Resources: set, Latest: Update{State: mesos.TaskState_TASK_STAGING}}
+	setTexts(unit, packed.GetId(), packed.GetName(), packed.GetTraits(), packed.GetSpec())
+	return unit, mesos.ValidateID(unit.ID)
+}
+
+// setTexts puts a unit's own texts into one allocation: the collector's work follows the number of objects.
+func setTexts[T string | []byte](u *Unit, id, name string, traits, spec T) {
+	all := id + name + string(traits) + string(spec)
+	u.ID, u.Name, u.info, u.specAt = all[:len(id)], all[len(id):len(id)+len(name)], all[len(id)+len(name):], uint32(len(traits))
 }
 
 // sameWork reports whether two units were made from the same info, whatever their agents.

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/reeve/reeve/api/frame"
+	"github.com/reeve/reeve/api/link"
+	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/fsm/fsmpb"
 )
 
@@ -44,11 +46,12 @@ func (s *State) header() *fsmpb.Header {
 	return header
 }
 
-// records puts each record after those that it refers to.
+// records puts each record after those that it refers to. A record is valid until the next.
 func (s *State) records() iter.Seq[*fsmpb.Record] {
 	return func(yield func(*fsmpb.Record) bool) {
+		units := &unitWriter{}
 		_ = each(s.apps.values(), appRecord, yield) && each(s.nodes.values(), nodeRecord, yield) && each(s.allBookings(), bookingRecord, yield) &&
-			each(s.units.values(), unitRecord, yield) && each(s.history.values(), historyRecord, yield) &&
+			each(s.units.values(), units.unitRecord, yield) && each(s.history.values(), units.historyRecord, yield) &&
 			each(s.operations.values(), operationRecord, yield) && each(s.tombstones.values(), tombstoneRecord, yield) &&
 			yield(&fsmpb.Record{Kind: &fsmpb.Record_End{End: true}})
 	}
@@ -98,31 +101,52 @@ func bookingRecord(b Booking) *fsmpb.Record {
 	}}}
 }
 
-func unitRecord(u *Unit) *fsmpb.Record {
-	r := &fsmpb.UnitRecord{
-		App: u.App, Node: u.Node, Key: u.Key.Proto(), Role: u.Role, IsExecutor: u.IsExecutor, Continues: u.Continues,
-		Packed: &fsmpb.PackedUnit{Id: u.ID, Name: u.Name, Resources: u.Resources.Encode(), Spec: []byte(u.spec()), Traits: []byte(u.traits())},
-		Kill:   u.Kill, Latest: updateRecord(u.Latest), Launched: int64(u.Launched), Shadowed: u.shadowed,
+// unitWriter fills one record again and again, since a million records would keep the collector busy.
+type unitWriter struct {
+	record fsmpb.Record
+	kind   fsmpb.Record_Unit
+	unit   fsmpb.UnitRecord
+	key    link.Key
+	packed fsmpb.PackedUnit
+	latest fsmpb.UnitUpdate
+	// resources is what packed has encoded.
+	resources resources.Set
+}
+
+// unitRecord is valid until the next call.
+func (w *unitWriter) unitRecord(u *Unit) *fsmpb.Record {
+	p := &w.packed
+	if w.resources != u.Resources {
+		w.resources, p.Resources = u.Resources, u.Resources.Encode()
 	}
+	p.Id, p.Name, p.Spec, p.Traits = u.ID, u.Name, append(p.Spec[:0], u.spec()...), append(p.Traits[:0], u.traits()...)
+	w.key.Epoch, w.key.Seq = u.Key.Epoch, u.Key.Seq
+	w.unit = fsmpb.UnitRecord{
+		App: u.App, Node: u.Node, Key: &w.key, Role: u.Role, IsExecutor: u.IsExecutor, Continues: u.Continues,
+		Packed: p, Kill: u.Kill, Latest: fillUpdate(&w.latest, &u.Latest), Launched: int64(u.Launched), Shadowed: u.shadowed,
+	}
+	r := &w.unit
 	if m := u.Membership; m != nil {
 		r.ExecutorKey, r.ExecutorId, r.Group = m.Executor.Proto(), m.ExecutorID, m.Group.Proto()
 	}
 	if u.Usage != nil {
 		r.Latest.PeakMemoryBytes, r.Latest.CpuNanos = u.Usage.PeakMemoryBytes, uint64(u.Usage.CPU)
 	}
-	for _, update := range u.Pending {
-		r.Pending = append(r.Pending, updateRecord(update))
+	for i := range u.Pending {
+		r.Pending = append(r.Pending, fillUpdate(&fsmpb.UnitUpdate{}, &u.Pending[i]))
 	}
-	return &fsmpb.Record{Kind: &fsmpb.Record_Unit{Unit: r}}
+	w.kind.Unit, w.record.Kind = r, &w.kind
+	return &w.record
 }
 
-func updateRecord(u Update) *fsmpb.UnitUpdate {
-	return &fsmpb.UnitUpdate{Number: u.Number, State: int32(u.State), Uuid: u.UUID[:], Status: []byte(u.status)}
+func fillUpdate(record *fsmpb.UnitUpdate, u *Update) *fsmpb.UnitUpdate {
+	*record = fsmpb.UnitUpdate{Number: u.Number, State: int32(u.State), Uuid: u.UUID[:], Status: append(record.Status[:0], u.status...)}
+	return record
 }
 
-func historyRecord(entry archived) *fsmpb.Record {
-	record := unitRecord(entry.Unit)
-	record.GetUnit().Serial, record.GetUnit().ArchivedAt = entry.serial, int64(entry.at)
+func (w *unitWriter) historyRecord(entry archived) *fsmpb.Record {
+	record := w.unitRecord(entry.Unit)
+	w.unit.Serial, w.unit.ArchivedAt = entry.serial, int64(entry.at)
 	return record
 }
 

@@ -123,11 +123,19 @@ func (s *State) editNode(id string) *Node {
 
 // editUnit returns a current record, ready to be changed.
 func (s *State) editUnit(unit *Unit) *Unit {
+	own := s.ownUnit(unit)
+	if own != unit {
+		s.indexUnit(own)
+	}
+	return own
+}
+
+// ownUnit is editUnit for a record that is about to leave the tables.
+func (s *State) ownUnit(unit *Unit) *Unit {
 	if unit.generation != s.generation {
 		unit = new(*unit)
 		unit.generation = s.generation
 		unit.Pending = slices.Clone(unit.Pending)
-		s.indexUnit(unit)
 	}
 	return unit
 }

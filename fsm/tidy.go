@@ -18,9 +18,11 @@ const (
 
 // archive moves an ended task to the history, which frees its ID.
 func (s *State) archive(task *Unit) {
-	task = s.editUnit(task)
+	task = s.ownUnit(task)
 	s.unindexUnit(task)
-	task.info, task.Pending = strings.Clone(task.traits()), nil
+	// A sum with only one part would not be copied, and would keep the spec alive.
+	setTexts(task, strings.Clone(task.ID), task.Name, task.traits(), "")
+	task.Pending = nil
 	s.editApp(task.App).Unacknowledged--
 	s.serial++
 	s.remember(archived{task, s.serial, s.Time})

@@ -85,26 +85,36 @@ func (s *State) updateUnit(unit *Unit, reported *fsmpb.UnitUpdate) {
 	case unit.IsExecutor:
 		s.endExecutor(unit, reported.WaitStatus)
 	case reported.Number > unit.Latest.Number:
-		update, ok := unpackUpdate(reported)
-		if ok && update.State == mesos.TaskState_TASK_KILLING && !s.apps.get(unit.App).Info.Has(mesos.FrameworkInfo_Capability_TASK_KILLING_STATE) {
-			// It may have overtaken TASK_RUNNING, which the agent will then not send again.
-			update.State, ok = mesos.TaskState_TASK_RUNNING, unit.Latest.State != mesos.TaskState_TASK_RUNNING
-		}
-		if ok {
-			// As in Mesos, a framework that can tell the difference learns that the agent will not return.
-			if update.State == mesos.TaskState_TASK_KILLED && s.nodes.get(unit.Node).Drain.GetMarkGone() &&
-				s.apps.get(unit.App).Info.Has(mesos.FrameworkInfo_Capability_PARTITION_AWARE) {
-				update.State = mesos.TaskState_TASK_GONE_BY_OPERATOR
+		if update, ok := unpackUpdate(reported); ok {
+			if update.State, ok = s.stateToTell(unit, update.State); ok {
+				s.updateTask(unit, update, unpackUsage(reported))
 			}
-			s.updateTask(unit, update, unpackUsage(reported))
 		}
 	}
 }
 
+// stateToTell fits a reported state to what the task's framework understands, and says whether it is news.
+func (s *State) stateToTell(task *Unit, state mesos.TaskState) (_ mesos.TaskState, news bool) {
+	has := func(c mesos.FrameworkInfo_Capability_Type) bool { return s.apps.get(task.App).Info.Has(c) }
+	switch {
+	case state == mesos.TaskState_TASK_KILLING && !has(mesos.FrameworkInfo_Capability_TASK_KILLING_STATE):
+		// It may have overtaken TASK_RUNNING, which the agent will then not send again.
+		return mesos.TaskState_TASK_RUNNING, task.Latest.State != mesos.TaskState_TASK_RUNNING
+	case state == mesos.TaskState_TASK_KILLED && s.nodes.get(task.Node).Drain.GetMarkGone() && has(mesos.FrameworkInfo_Capability_PARTITION_AWARE):
+		// As in Mesos, a framework that can tell the difference learns that the agent will not return.
+		return mesos.TaskState_TASK_GONE_BY_OPERATOR, true
+	}
+	return state, true
+}
+
 func (s *State) updateTask(task *Unit, update Update, usage *Usage) {
-	task = s.editUnit(task)
-	task.Latest, task.Usage = update, usage
 	heard := s.apps.get(task.App).Live() && !task.shadowed
+	if heard || !update.State.Terminal() {
+		task = s.editUnit(task)
+	} else {
+		task = s.ownUnit(task)
+	}
+	task.Latest, task.Usage = update, usage
 	if heard {
 		if len(task.Pending) >= maxPending {
 			task.Pending = slices.Delete(task.Pending, 1, 2)

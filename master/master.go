@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/netip"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -50,6 +51,9 @@ type Master struct {
 	running context.Context
 	stop    context.CancelCauseFunc
 	router  router
+	writers linkWriters
+	// receiving has an element for each agent's frame that is being taken.
+	receiving chan struct{}
 
 	// mu orders the state's Apply and all of the leader's inputs. Nothing blocks under it.
 	mu    sync.Mutex
@@ -71,6 +75,7 @@ func RaftDir(workDir string) string { return filepath.Join(workDir, "raft") }
 func Open(config Config) (*Master, error) {
 	m := &Master{config: config, log: config.Logger, started: time.Now(), state: fsm.New(), links: map[leader.ConnID]*agentLink{}}
 	m.running, m.stop = context.WithCancelCause(context.Background())
+	m.receiving = make(chan struct{}, runtime.GOMAXPROCS(0))
 	m.router.changed = make(chan struct{})
 	node, err := raftnode.Open(raftnode.Config{
 		Dir: RaftDir(config.WorkDir), Address: config.Address, Peers: config.Peers, Network: config.Network,
@@ -121,6 +126,13 @@ func (m *Master) State() *fsm.State {
 		m.copied = m.state.Copy()
 	}
 	return m.copied
+}
+
+// Peek shows f the state itself. That spares the copying on write which follows State, but f must be short and keep nothing.
+func (m *Master) Peek(f func(*fsm.State)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f(m.state)
 }
 
 // CheckUploadToken says whom a token was given to, or why it is refused.

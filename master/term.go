@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/pace"
 	"github.com/reeve/reeve/fsm"
 	"github.com/reeve/reeve/fsm/fsmpb"
 	"github.com/reeve/reeve/master/leader"
@@ -126,12 +127,13 @@ func (t *Term) run() {
 			}
 		}
 	}()
-	timer, membership := time.NewTimer(0), time.NewTicker(time.Second)
+	timer, membership := time.NewTimer(0), pace.Next(time.Second)
 	for {
 		select {
 		case <-t.ctx.Done():
 			return
-		case <-membership.C:
+		case <-membership:
+			membership = pace.Next(time.Second)
 			masters := t.master.masterAddresses()
 			_ = t.Do(func(l *leader.Leader) { l.SetMasters(masters) })
 			continue

@@ -15,6 +15,7 @@ import (
 	"github.com/reeve/reeve/agent/cgroups"
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/pace"
 )
 
 // Limitation is why a container must end.
@@ -91,13 +92,11 @@ func (w *Watcher) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	every := func(interval time.Duration, step func()) {
 		group.Go(func() {
-			ticker := time.NewTicker(interval)
-			defer ticker.Stop()
 			for {
 				select {
 				case <-ctx.Done():
 					return
-				case <-ticker.C:
+				case <-pace.Next(interval):
 					step()
 				}
 			}

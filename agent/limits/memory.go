@@ -12,7 +12,7 @@ import (
 	"github.com/reeve/reeve/api/resources"
 )
 
-const memoryInterval = 200 * time.Millisecond
+const memoryInterval = 250 * time.Millisecond
 
 // memoryDetector finds the OOM kills that a main process survives. It reads
 // the containers' counters only when the host's has moved.

@@ -9,6 +9,7 @@ import (
 	"github.com/reeve/reeve/agent/sandbox"
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/logwire"
+	"github.com/reeve/reeve/api/pace"
 )
 
 const (
@@ -31,14 +32,14 @@ func (u *Uploader) watchRunning(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
+		case <-pace.Next(pause):
 		}
 		if len(needing) == 0 && u.config.NothingRan != nil && u.config.NothingRan() {
 			continue
 		}
 		start := time.Now()
 		oversized := u.findOversized()
-		pause = min(max(watchInterval, restFactor*time.Since(start)), 5*watchInterval)
+		pause = min(max(watchInterval, restFactor*time.Since(start)), 5*watchInterval).Round(watchInterval)
 		for id := range needing {
 			if oversized[id] == nil {
 				u.agent.NeedsToken(id, false)

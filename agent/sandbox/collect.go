@@ -18,6 +18,7 @@ import (
 
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/logwire"
+	"github.com/reeve/reeve/api/pace"
 )
 
 const (
@@ -58,8 +59,6 @@ func (t *Tree) FreeShare() float64 {
 func (t *Tree) Collect(ctx context.Context, policy Policy, log hclog.Logger) {
 	c := collector{Tree: t, policy: policy, log: log, freeShare: t.FreeShare}
 	var rested, due time.Time
-	ticker := time.NewTicker(pressureCheck)
-	defer ticker.Stop()
 	for {
 		if start := time.Now(); start.After(rested) && (start.After(due) || c.pressed()) {
 			walked := c.collect(ctx, start)
@@ -69,7 +68,7 @@ func (t *Tree) Collect(ctx context.Context, policy Policy, log hclog.Logger) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-pace.Next(pressureCheck):
 		}
 	}
 }

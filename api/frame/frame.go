@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 )
 
 // Message is a generated message.
@@ -30,7 +31,10 @@ func Append(buf []byte, m Message) ([]byte, error) {
 
 // Read fills m from the next frame, which may hold at most limit bytes. It
 // returns io.EOF only at a boundary between frames.
-func Read(r *bufio.Reader, m Message, limit int) error {
+func Read(r *bufio.Reader, m Message, limit int) error { return Visit(r, limit, m.UnmarshalVT) }
+
+// Visit is Read for a caller that decodes the message itself. The bytes are valid until visit returns.
+func Visit(r *bufio.Reader, limit int, visit func(message []byte) error) error {
 	declared, err := binary.ReadUvarint(r)
 	if err != nil {
 		return err
@@ -38,28 +42,34 @@ func Read(r *bufio.Reader, m Message, limit int) error {
 	if declared > uint64(limit) {
 		return fmt.Errorf("a frame of %d bytes is over the limit of %d", declared, limit)
 	}
-	body, err := take(r, int(declared))
-	if errors.Is(err, io.EOF) {
+	if err = visitBody(r, int(declared), visit); errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
-	if err != nil {
-		return err
-	}
-	return m.UnmarshalVT(body)
+	return err
 }
 
-// take returns the next size bytes, which are valid until the next read.
-func take(r *bufio.Reader, size int) ([]byte, error) {
-	if size > r.Size() {
-		// Memory follows the bytes that arrive, not the size that was declared.
-		var body bytes.Buffer
-		_, err := io.CopyN(&body, r, int64(size))
-		return body.Bytes(), err
+// spares hold frames that are larger than their reader's buffer, which a master keeps small for each of its agents.
+var spares = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+const maxSpareBytes = 256 << 10
+
+func visitBody(r *bufio.Reader, size int, visit func([]byte) error) error {
+	if size <= r.Size() {
+		body, err := r.Peek(size)
+		if err != nil {
+			return err
+		}
+		_, _ = r.Discard(size) // They are buffered.
+		return visit(body)
 	}
-	body, err := r.Peek(size)
-	if err != nil {
-		return nil, err
+	// Memory follows the bytes that arrive, not the size that was declared.
+	body := spares.Get().(*bytes.Buffer)
+	body.Reset()
+	if size <= maxSpareBytes {
+		defer spares.Put(body)
 	}
-	_, err = r.Discard(size)
-	return body, err
+	if _, err := io.CopyN(body, r, int64(size)); err != nil {
+		return err
+	}
+	return visit(body.Bytes())
 }

@@ -7,12 +7,14 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/reeve/reeve/api/pace"
 )
 
 // Go's default lets the heap double between collections. That has a small
 // daemon collect many times a second, and a large one waste a gigabyte.
 const (
-	wantedHeadroom            = 128 << 20
+	wantedHeadroom            = 320 << 20
 	leastPercent, mostPercent = 35, 400
 )
 
@@ -24,6 +26,8 @@ const (
 	worthwhile  = 1 << 20
 )
 
+const startupSeconds = 4
+
 // Tend runs until ctx ends. Setting GOGC turns it off.
 func Tend(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
@@ -32,7 +36,7 @@ func Tend(ctx context.Context) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	var percent int
 	var secondAgo, atRelease uint64
-	for ticker := time.NewTicker(time.Second); ctx.Err() == nil; <-ticker.C {
+	for seconds := 0; ctx.Err() == nil; <-pace.Next(time.Second) {
 		metrics.Read(samples)
 		live, allocated := samples[0].Value.Uint64(), samples[1].Value.Uint64()
 		if fitting := int(min(max(100*wantedHeadroom/(live+1), leastPercent), mostPercent)); fitting != percent {
@@ -44,5 +48,8 @@ func Tend(ctx context.Context) {
 			debug.FreeOSMemory()
 		}
 		secondAgo = allocated
+		if seconds++; seconds == startupSeconds {
+			unmapStartupPages()
+		}
 	}
 }

@@ -109,7 +109,7 @@ func (f *masterFlags) run(cmd *cobra.Command) error {
 	}
 	go logstore.Retain(m.Running(), store, storeConfig, log.Named("logs"))
 	masterapi.Mount(router, masterapi.Config{Master: m, Flags: flagValues(cmd.Flags()), Logs: logservice.New(store, logservice.Cluster{
-		State: m.State, CheckUploadToken: m.CheckUploadToken, OtherMasters: m.OtherMasters, Network: router.Network(),
+		State: m.State, Peek: m.Peek, CheckUploadToken: m.CheckUploadToken, OtherMasters: m.OtherMasters, Network: router.Network(),
 	})})
 
 	log.Info("serving", "address", f.config.Address, "version", version.Reeve)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/reeve/reeve/api/duration"
+	"github.com/reeve/reeve/fsm"
 	"github.com/reeve/reeve/httpapi/exchange"
 	"github.com/reeve/reeve/httpapi/overview"
 	"github.com/reeve/reeve/master"
@@ -22,7 +23,7 @@ func (s *server) recordUsage() {
 		}
 		// Without a leader, the state may be stale or not yet loaded.
 		if route := s.Master.Route(); route.Term != nil || route.Remote != nil {
-			s.history.Record(s.Master.State(), time.Now())
+			s.Master.Peek(func(state *fsm.State) { s.history.Record(state, time.Now()) })
 		}
 	}
 }

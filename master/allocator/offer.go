@@ -143,7 +143,7 @@ func (a *Allocator) Decline(now time.Duration, framework string, offerIDs []*mes
 	}
 	// Pieces of one agent that are declined together are filtered together.
 	var places []place
-	declined := map[place]resources.Set{}
+	declined := make(map[place]resources.Set, min(len(offerIDs), len(a.offers)))
 	for _, id := range offerIDs {
 		o := a.offers[id.GetValue()]
 		if o == nil || o.Framework != framework {

@@ -55,7 +55,7 @@ func (l *Leader) awaitHardStop(app *fsm.App) {
 	}
 }
 
-// summon asks a finished app's agents for a heartbeat now, so that the roll call does not wait for the next.
+// summon tells a finished app's agents now, so that the roll call does not wait for their next heartbeats.
 func (l *Leader) summon(app *fsm.App) {
 	for node := range l.state.NodesOf(app.ID) {
 		s := l.sessions[node]
@@ -68,7 +68,9 @@ func (l *Leader) summon(app *fsm.App) {
 		}
 		orders := &link.Orders{WantList: true}
 		if l.now.Log < app.Finish.HardStopAt {
-			orders.Stop = []string{app.ID}
+			// An agent that has something to stop speaks up by itself, once that is gone.
+			booking, _ := l.state.Booking(node, app.ID)
+			orders.Stop, orders.WantList = []string{app.ID}, booking.Units == 0 || booking.Last.Compare(s.watermark) > 0
 		}
 		l.sendOrders(s, orders)
 	}

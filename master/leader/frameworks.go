@@ -216,6 +216,9 @@ func (l *Leader) tickFrameworks() {
 
 func (l *Leader) tickFramework(f *framework) {
 	if f.stream == nil {
+		if f.deadline < l.now.Log+2*sweepInterval && !f.leaving {
+			l.busy = true
+		}
 		if l.now.Log >= f.deadline && f.joining == 0 && !f.leaving {
 			f.leaving = true
 			l.finish(f.id, fsmpb.FinishCause_FAILOVER_TIMEOUT, false, nil)

@@ -25,13 +25,19 @@ func (l *Leader) heartbeat(s *session, beat *link.Heartbeat) {
 	switch {
 	case beat.List != nil:
 		s.list, s.listDigest, s.hasList = beat.List, beat.ListDigest, true
-		orders.HasList = new(beat.ListDigest)
 		l.callRoll(s, watermark, orders)
 	case known && s.settled:
 	case known && s.list != nil:
 		l.callRoll(s, watermark, orders)
 	default:
 		orders.WantList = true
+	}
+	// A list that is not settled is about to change, so its receipt is not worth a frame.
+	if !s.settled && !beat.WantReply && orders.SizeVT() == 0 {
+		return
+	}
+	if beat.List != nil {
+		orders.HasList = new(beat.ListDigest)
 	}
 	l.sendOrders(s, orders)
 }
@@ -81,7 +87,9 @@ func (r *roll) carryOut(app string, facts rollcall.Facts) {
 	case rollcall.Exchange:
 		r.orders.ListTasks = append(r.orders.ListTasks, app)
 	case rollcall.Stop:
-		r.orders.Stop = append(r.orders.Stop, app)
+		if facts.Reported.Phase != link.Phase_STOPPING {
+			r.orders.Stop = append(r.orders.Stop, app)
+		}
 	case rollcall.HardStop:
 		r.hardStop(*facts.Booking, facts.Reported)
 	case rollcall.Release:

@@ -30,7 +30,7 @@ func (l *Leader) allocate() time.Duration {
 		for chunk := range slices.Chunk(batch.Offers, offersPerEvent) {
 			offers := make([]*mesos.Offer, len(chunk))
 			for i, offer := range chunk {
-				offers[i] = l.Offer(offer)
+				offers[i] = l.writeOffer(offer)
 			}
 			l.tell(batch.Framework, &schedulerpb.Event{Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: offers}})
 		}
@@ -38,14 +38,14 @@ func (l *Leader) allocate() time.Duration {
 	return round.Next
 }
 
-// Offer writes an outstanding offer as its framework expects it.
-func (l *Leader) Offer(offer *allocator.Offer) *mesos.Offer {
+// writeOffer writes an outstanding offer as its framework expects it.
+func (l *Leader) writeOffer(offer *allocator.Offer) *mesos.Offer {
 	app, node := l.state.App(offer.Framework), l.state.Node(offer.Agent)
 	format := resources.FormatFor(app.Info, offer.Role)
 	written := &mesos.Offer{
 		Id: &mesos.OfferID{Value: &offer.ID}, FrameworkId: app.Info.Id, AgentId: node.Info.Id, Hostname: node.Info.Hostname,
 		Url:       &mesos.URL{Scheme: new("http"), Address: Address(node.Info.GetHostname(), node.Address), Path: new("/slave(1)")},
-		Resources: offer.Resources.Proto(format), Attributes: node.Info.Attributes,
+		Resources: l.written.proto(offer.Resources, format), Attributes: node.Info.Attributes,
 	}
 	if format.AllocationRole != "" {
 		written.AllocationInfo = &mesos.Resource_AllocationInfo{Role: &offer.Role}
@@ -54,6 +54,21 @@ func (l *Leader) Offer(offer *allocator.Offer) *mesos.Offer {
 		written.ExecutorIds = append(written.ExecutorIds, &mesos.ExecutorID{Value: new(executor.ID)})
 	}
 	return written
+}
+
+// writtenResources has the messages that were last made, since neighbouring offers are mostly alike.
+type writtenResources struct {
+	set      resources.Set
+	format   resources.Format
+	messages []*mesos.Resource
+}
+
+// proto returns messages that must not be changed.
+func (w *writtenResources) proto(set resources.Set, format resources.Format) []*mesos.Resource {
+	if set != w.set || format != w.format {
+		*w = writtenResources{set, format, set.Proto(format)}
+	}
+	return w.messages
 }
 
 // Address writes a node's host:port as a message.

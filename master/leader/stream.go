@@ -41,6 +41,8 @@ type item struct {
 	about topic
 	// node is the agent that a reconciliation named.
 	task, node string
+	// bytes is what it adds to the backlog.
+	bytes int
 }
 
 type topic uint8
@@ -51,8 +53,6 @@ const (
 	unreachable
 	returned
 )
-
-func (i item) size() int { return itemBytes + len(i.task) + len(i.node) + i.event.SizeVT() }
 
 // cursor walks an app's tasks in slices.
 type cursor struct {
@@ -74,8 +74,9 @@ func (l *Leader) enqueue(stream *Stream, next item) {
 	if stream.items.len() == 0 {
 		l.effects.Wake = append(l.effects.Wake, stream)
 	}
+	next.bytes = itemBytes + len(next.task) + len(next.node) + next.event.SizeVT()
 	stream.items.push(next)
-	if stream.backlog += next.size(); stream.backlog > maxBacklog {
+	if stream.backlog += next.bytes; stream.backlog > maxBacklog {
 		l.Evict(stream)
 	}
 }
@@ -107,12 +108,12 @@ func (l *Leader) Pull(stream *Stream) Pulled {
 	app := l.state.App(stream.app)
 	for range min(stream.items.len(), pullEvents) {
 		next := stream.items.pop()
-		stream.backlog -= next.size()
+		stream.backlog -= next.bytes
 		switch {
 		case next.event != nil:
 			add(next.event)
 		case next.about == pendingUpdate:
-			add(l.nextUpdate(stream, app, next.task, l.state.Task(stream.app, next.task)))
+			add(l.nextUpdate(stream, app, next.task, l.task(stream, next.task)))
 		default:
 			task := l.state.Task(stream.app, next.task)
 			add(l.overdueEnd(stream, app, task))

@@ -18,13 +18,15 @@ const (
 type timers struct {
 	nextTick, nextSweep time.Duration
 	tidying             bool
+	// calm says that no deadline is near, and that nothing has happened since the last tick. The next can wait for the sweep.
+	calm bool
 }
 
 // Advance does what is due, and returns how soon it must be called again.
 func (l *Leader) Advance() time.Duration {
 	now, t := l.now.Log, &l.timers
 	if now >= t.nextTick {
-		t.nextTick = now + tickInterval
+		t.nextTick, t.calm = now+tickInterval, true
 		l.tickFrameworks()
 		l.tickGraces()
 	}
@@ -34,7 +36,11 @@ func (l *Leader) Advance() time.Duration {
 		l.sweepAgents()
 		l.tidy()
 	}
-	next := min(t.nextTick, l.allocate())
+	next := t.nextTick
+	if t.calm = t.calm && !l.busy && l.inGrace.Len() == 0; t.calm {
+		next = t.nextSweep
+	}
+	next = min(next, l.allocate())
 	if p := &l.proposals; p.due && p.dueAt > now {
 		next = min(next, p.dueAt)
 	}

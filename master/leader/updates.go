@@ -55,6 +55,16 @@ func (s *Stream) flightOf(task *fsm.Unit) *flight {
 	return f
 }
 
+// task finds a task with updates under way by its key, which is much quicker than by its ID.
+func (l *Leader) task(stream *Stream, id string) *fsm.Unit {
+	if f := stream.flights[id]; f != nil {
+		if task := l.state.Unit(f.node, f.key); task != nil && len(task.Pending) > 0 {
+			return task
+		}
+	}
+	return l.state.Task(stream.app, id)
+}
+
 // head returns the task's oldest update that the scheduler has not acknowledged.
 func (s *Stream) head(task *fsm.Unit) (fsm.Update, bool) {
 	var acknowledged uint64
@@ -136,7 +146,7 @@ func (l *Leader) resend(stream *Stream) {
 
 // acknowledge is answered at once. If it is lost, an update is repeated and no more.
 func (l *Leader) acknowledge(stream *Stream, call *schedulerpb.Call_Acknowledge) {
-	task := l.state.Task(stream.app, call.TaskId.GetValue())
+	task := l.task(stream, call.TaskId.GetValue())
 	if task == nil {
 		return
 	}

@@ -54,6 +54,8 @@ func fail(kind error, format string, args ...any) error {
 type Cluster struct {
 	// State gives a recent state that does not change.
 	State func() *fsm.State
+	// Peek is a cheaper State for a short look.
+	Peek func(func(*fsm.State))
 	// CheckUploadToken says whom a token was given to, or why it is refused.
 	CheckUploadToken func(token string) (node, app string, err error)
 	// OtherMasters gives the host:port of every master but this one.
@@ -83,8 +85,13 @@ func (s *Service) Upload(ctx context.Context, token string, body io.Reader, size
 		return nil, fail(ErrForbidden, "%v", err)
 	}
 	// The stored principal decides who reads the log once the framework's record is gone.
-	record := s.cluster.State().App(app)
-	if record == nil {
+	var framework *mesos.FrameworkInfo
+	s.cluster.Peek(func(state *fsm.State) {
+		if record := state.App(app); record != nil {
+			framework = record.Info
+		}
+	})
+	if framework == nil {
 		return nil, fmt.Errorf("this master has not heard of framework %s yet", app)
 	}
 	if size < 0 {
@@ -100,7 +107,7 @@ func (s *Service) Upload(ctx context.Context, token string, body io.Reader, size
 		return nil, fail(ErrInvalid, "cannot read the upload: %v", err)
 	}
 	for _, part := range parts {
-		part.Run.Agent, part.Run.App, part.Run.Principal = node, app, record.Info.GetPrincipal()
+		part.Run.Agent, part.Run.App, part.Run.Principal = node, app, framework.GetPrincipal()
 	}
 	if err := s.store.Put(ctx, parts); err != nil {
 		return nil, err

@@ -8,11 +8,14 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/reeve/reeve/api/pace"
 )
 
 const (
 	settledInterval   = time.Second
 	unsettledInterval = 100 * time.Millisecond
+	calmTime          = 10 * time.Second
 	// patience is how long a reason to wait must last before it is logged.
 	patience = 2 * time.Second
 	// promotionLag is how many committed entries a non-voter may lack and be promoted.
@@ -41,7 +44,7 @@ func (n *Node) keepMembership() {
 			interval = settledInterval
 		}
 		select {
-		case <-time.After(interval):
+		case <-pace.Next(interval):
 		case <-n.surveyNow:
 		case <-n.closing.Done():
 		}
@@ -71,8 +74,12 @@ func (n *Node) tendMembership(first bool) (waiting string, settled bool) {
 	if leader, _ := n.Leader(); leader != "" && current == nil && !first {
 		return "", true
 	}
+	if current != nil && n.calm.lasts(current, servers) && !n.rpc.missesAny() {
+		return "", true
+	}
 	committed := n.raft.CommitIndex()
 	seen := n.survey(n.closing, servers, n.config.Peers)
+	n.calm = calmAfter(seen, current, servers)
 	n.learn(seen)
 	switch {
 	case n.superseded.Load() != nil:
@@ -84,6 +91,26 @@ func (n *Node) tendMembership(first bool) (waiting string, settled bool) {
 	default:
 		return n.explainNoLeader(servers, seen), false
 	}
+}
+
+// calm is a leader's survey that found its voters and nothing else. Until it runs out, Raft's heartbeats show any change.
+type calm struct {
+	tenure  *tenure
+	servers []raft.Server
+	until   time.Time
+}
+
+func calmAfter(seen survey, current *tenure, servers []raft.Server) calm {
+	for address, s := range seen {
+		if server, member := serverWithID(servers, s.ID); s.err != nil || !member || server.Suffrage != raft.Voter || string(server.Address) != address {
+			return calm{}
+		}
+	}
+	return calm{current, servers, time.Now().Add(calmTime)}
+}
+
+func (c calm) lasts(current *tenure, servers []raft.Server) bool {
+	return c.tenure == current && slices.Equal(c.servers, servers) && time.Now().Before(c.until)
 }
 
 // learn notes where servers answer, so that a cluster whose addresses have all

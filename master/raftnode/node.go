@@ -72,6 +72,8 @@ type Node struct {
 	superseded atomic.Pointer[string]
 	// surveyNow asks for a look at the other masters without delay.
 	surveyNow chan struct{}
+	// calm belongs to keepMembership.
+	calm calm
 
 	mu            sync.Mutex
 	leader        string

@@ -168,6 +168,14 @@ func (t *rpcTransport) noteReachable(id raft.ServerID, address raft.ServerAddres
 	}
 }
 
+// missesAny reports whether a call to some master has failed, and none has reached it since.
+func (t *rpcTransport) missesAny() bool {
+	for range t.unreachable.Range {
+		return true
+	}
+	return false
+}
+
 func (t *rpcTransport) replicatesTo(id raft.ServerID, address raft.ServerAddress, term uint64) bool {
 	current, _ := t.node.currentTenure()
 	return current != nil && current.term == term && !t.IsShutdown() &&

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -21,6 +22,7 @@ const (
 	// serverParameter names the server that a connection is meant for.
 	serverParameter = "server"
 	dialTimeout     = 2 * time.Second
+	lookInterval    = 20 * time.Millisecond
 )
 
 var errDial = errors.New("connect")
@@ -82,7 +84,7 @@ func (s *streams) Dial(route raft.ServerAddress, _ time.Duration) (net.Conn, err
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errDial, err)
 	}
-	return s.own(conn), nil
+	return &outboundConn{ownedConn: s.own(conn)}, nil
 }
 
 func (s *streams) Close() error {
@@ -114,6 +116,36 @@ func (c ownedConn) Write(p []byte) (int, error) {
 func (c ownedConn) Close() error {
 	c.disown()
 	return c.Conn.Close()
+}
+
+// outboundConn carries this master's requests. Raft reads it only while an answer is owed.
+type outboundConn struct {
+	ownedConn
+	deadline time.Time
+}
+
+func (c *outboundConn) SetDeadline(deadline time.Time) error {
+	c.deadline = deadline
+	return c.SetWriteDeadline(deadline)
+}
+
+// Read also looks for the answer on a timer. Go wakes readers in the order of their sockets' events, and
+// a leader that ten thousand agents answer at once would hear of its followers too late to keep them.
+func (c *outboundConn) Read(p []byte) (int, error) {
+	for {
+		if err := c.SetReadDeadline(time.Now().Add(lookInterval)); err != nil {
+			return 0, err
+		}
+		n, err := c.Conn.Read(p)
+		switch {
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return n, err
+		case n > 0:
+			return n, nil
+		case !c.deadline.IsZero() && time.Now().After(c.deadline):
+			return 0, err
+		}
+	}
 }
 
 type inboundConn struct {

@@ -105,6 +105,9 @@ func (a *Agent) carryOut(effect core.Effect) {
 	case core.DestroyVolume:
 		go a.destroyVolume(e.Volume)
 	case core.Upload:
+		if e.Awaited {
+			a.uploader.Hurry(e.App)
+		}
 		a.uploader.Wake(e.App)
 	case core.UseToken:
 		a.uploader.SetToken(e.App, e.Token)

@@ -75,7 +75,11 @@ type Watch struct{ Spec *Spec }
 type DestroyVolume struct{ Volume *link.DestroyVolume }
 
 // Upload says that the journal has logwire.Job records under UploadPrefix(App).
-type Upload struct{ App string }
+type Upload struct {
+	App string
+	// Awaited means that the app is finished, so its release waits for them.
+	Awaited bool
+}
 
 // UseToken gives the token for an app's uploads.
 type UseToken struct{ App, Token string }

@@ -59,7 +59,7 @@ func Recover(config Config, now Instant, records iter.Seq2[string, []byte]) (*Co
 	}
 	for _, a := range c.appsInOrder() {
 		if a.uploads.count > 0 {
-			c.emit(Upload{a.id})
+			c.emit(Upload{a.id, a.record.Finished})
 		}
 	}
 	return c, nil

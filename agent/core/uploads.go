@@ -24,7 +24,7 @@ func (c *Core) addUpload(u *unit) {
 	first := a.uploads.count == 1
 	c.whenDurable(func() {
 		if c.apps[a.id] == a && a.uploads.count > 0 {
-			c.emit(Upload{a.id})
+			c.emit(Upload{a.id, a.record.Finished})
 			c.session.beatNow = c.session.beatNow || (first && !a.hasToken)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -85,7 +86,15 @@ type app struct {
 	wake   chan struct{}
 	cancel context.CancelFunc
 	// sent is when the last batch began.
-	sent time.Time
+	sent    time.Time
+	hurried atomic.Bool
+}
+
+func (a *app) untilNextBatch() time.Duration {
+	if a.hurried.Load() {
+		return 0
+	}
+	return time.Until(a.sent.Add(batchInterval))
 }
 
 // New makes an Uploader that reaches the masters with client.
@@ -114,6 +123,13 @@ func (u *Uploader) Wake(id string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.wake(u.app(id))
+}
+
+// Hurry ends the pauses between an app's batches.
+func (u *Uploader) Hurry(id string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.app(id).hurried.Store(true)
 }
 
 // SetToken takes an app's newest upload token.
@@ -164,7 +180,7 @@ func (u *Uploader) wake(a *app) {
 // work uploads batch after batch until the app has nothing left.
 func (u *Uploader) work(ctx context.Context, a *app) {
 	sent := progress{}
-	pause, retry := time.Until(a.sent.Add(batchInterval)), firstRetry
+	pause, retry := a.untilNextBatch(), firstRetry
 	for {
 		select {
 		case <-ctx.Done():
@@ -188,7 +204,7 @@ func (u *Uploader) work(ctx context.Context, a *app) {
 		case u.retire(a):
 			return
 		default:
-			pause, retry = time.Until(a.sent.Add(batchInterval)), firstRetry
+			pause, retry = a.untilNextBatch(), firstRetry
 		}
 	}
 }

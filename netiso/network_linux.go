@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"github.com/reeve/reeve/api/batch"
 )
 
 // Config describes one agent's bridge network.
@@ -35,6 +37,8 @@ type Network struct {
 	pool     *pool // nil while there is no bridge
 	bridge   bridge
 	firewall firewall
+	// releases share a walk over the kernel's table of connections, which takes 10 ms even when it is empty.
+	releases batch.Queue[netip.Addr]
 }
 
 // New checks config and touches nothing. Call Restore next.
@@ -125,7 +129,7 @@ func (n *Network) Attach(a Allocation) error {
 	if err := bridge.attach(a); err != nil {
 		return errors.Join(fmt.Errorf("connect the container to the bridge: %w", err), bridge.detach(a.Address.Addr()))
 	}
-	return forgetFlows(netip.Addr{}, a.Ports)
+	return forgetFlows(nil, a.Ports)
 }
 
 // Remap makes ports the mappings of a container that lives on. It may be repeated.
@@ -143,7 +147,7 @@ func (n *Network) Remap(a Allocation, ports []PortMap) error {
 	if n.firewall.remap(address, freed, added) != nil {
 		err = n.firewall.rebuild(n.pool, n.bridge.resolver)
 	}
-	return errors.Join(err, forgetFlows(netip.Addr{}, slices.Concat(freed, added)))
+	return errors.Join(err, forgetFlows(nil, slices.Concat(freed, added)))
 }
 
 // Release removes the container's namespace, link and rules, and frees its address. It may be repeated.
@@ -157,7 +161,7 @@ func (n *Network) Release(a Allocation) error {
 	if err := bridge.detach(a.Address.Addr()); err != nil {
 		return err
 	}
-	if err := forgetFlows(a.Address.Addr(), nil); err != nil {
+	if err := n.releases.Do(a.Address.Addr(), func(all []netip.Addr) error { return forgetFlows(all, nil) }); err != nil {
 		return err
 	}
 

@@ -116,22 +116,22 @@ func (b bridge) sweepNeighbours(p *pool) error {
 	for _, entry := range entries {
 		address, _ := netip.AddrFromSlice(entry.IP.To4())
 		if _, held := p.held[address]; !held && entry.State == netlink.NUD_PERMANENT {
-			errs = append(errs, forgetFlows(address, nil), b.forgetNeighbour(address))
+			errs = append(errs, forgetFlows([]netip.Addr{address}, nil), b.forgetNeighbour(address))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// forgetFlows drops the tracked connections of an address, and those to host ports that are mapped for UDP.
+// forgetFlows drops the tracked connections of some addresses, and those to host ports that are mapped for UDP.
 // Either would keep its old translation for as long as packets came.
-func forgetFlows(address netip.Addr, ports []PortMap) error {
-	filter := flowFilter{address: address, udpPorts: map[uint16]bool{}}
+func forgetFlows(addresses []netip.Addr, ports []PortMap) error {
+	filter := flowFilter{addresses: addresses, udpPorts: map[uint16]bool{}}
 	for _, port := range ports {
 		if port.UDP {
 			filter.udpPorts[port.Host] = true
 		}
 	}
-	if !address.IsValid() && len(filter.udpPorts) == 0 {
+	if len(addresses) == 0 && len(filter.udpPorts) == 0 {
 		return nil
 	}
 	_, err := consistently(func() (uint, error) {
@@ -144,13 +144,15 @@ func forgetFlows(address netip.Addr, ports []PortMap) error {
 }
 
 type flowFilter struct {
-	address  netip.Addr
-	udpPorts map[uint16]bool
+	addresses []netip.Addr
+	udpPorts  map[uint16]bool
 }
 
 func (f flowFilter) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	if f.address.IsValid() && (flow.Forward.SrcIP.Equal(f.address.AsSlice()) || flow.Reverse.SrcIP.Equal(f.address.AsSlice())) {
-		return true
+	for _, address := range f.addresses {
+		if flow.Forward.SrcIP.Equal(address.AsSlice()) || flow.Reverse.SrcIP.Equal(address.AsSlice()) {
+			return true
+		}
 	}
 	return flow.Forward.Protocol == unix.IPPROTO_UDP && f.udpPorts[flow.Forward.DstPort]
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/mesos"
@@ -202,16 +203,21 @@ func (v *View) taskFields(w *writer, task *fsm.Unit) {
 	}
 }
 
+// Making these at start-up would add over a millisecond to every command and every fetch.
 var (
-	listedStatus = codec.NewExcerpt(&mesos.TaskStatus{}, "timestamp", "healthy", "container_status")
-	statusLabels = codec.NewExcerpt(&mesos.TaskStatus{}, "labels")
+	listedStatus = statusExcerpt("timestamp", "healthy", "container_status")
+	statusLabels = statusExcerpt("labels")
 )
+
+func statusExcerpt(names ...string) func() codec.Excerpt {
+	return sync.OnceValue(func() codec.Excerpt { return codec.NewExcerpt(&mesos.TaskStatus{}, names...) })
+}
 
 func (w *writer) statusFields(task *fsm.Unit) {
 	encoded := task.Latest.Encoded()
-	w.buf = listedStatus.Append(w.buf, encoded)
+	w.buf = listedStatus().Append(w.buf, encoded)
 	w.text("state", mesos.TaskState_name[int32(task.Latest.State)])
-	if len(statusLabels.Append(nil, encoded)) > 0 {
+	if len(statusLabels().Append(nil, encoded)) > 0 {
 		w.labels(task.Status(task.Latest).Labels)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/google/renameio/v2"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/reeve/reeve/api/batch"
 	"github.com/reeve/reeve/api/boltfile"
 	"github.com/reeve/reeve/api/logwire"
 	"github.com/reeve/reeve/master/logstore/indexpb"
@@ -48,7 +49,7 @@ type dirStore struct {
 	config Config
 	id     string
 	db     *bolt.DB
-	writes writeQueue
+	writes batch.Queue[write]
 	// freeBytes is how much the disk has left.
 	freeBytes func() (uint64, error)
 

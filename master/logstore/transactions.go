@@ -3,7 +3,6 @@ package logstore
 import (
 	"fmt"
 	"runtime/debug"
-	"sync"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -27,55 +26,26 @@ func (s *dirStore) view(read func(*bolt.Tx) error) error {
 	return guarded(func() error { return s.db.View(read) })
 }
 
-// writeQueue lets the writes that wait share a commit. bbolt's own Batch
-// commits on a goroutine of its own, whose panic nobody could recover.
-type writeQueue struct {
-	mu         sync.Mutex
-	waiting    []*queuedWrite
-	committing sync.Mutex
-}
+type write func(*bolt.Tx) error
 
-type queuedWrite struct {
-	write func(*bolt.Tx) error
-	// committed is guarded by writeQueue.committing.
-	committed bool
-}
-
-// update may call write twice: if a shared commit fails, each write gets one of its own.
-func (s *dirStore) update(write func(*bolt.Tx) error) error {
-	q, own := &s.writes, &queuedWrite{write: write}
-	q.mu.Lock()
-	q.waiting = append(q.waiting, own)
-	q.mu.Unlock()
-
-	q.committing.Lock()
-	defer q.committing.Unlock()
-	if own.committed {
+// update shares a commit with the writes that wait. bbolt's own Batch would commit on a goroutine whose
+// panic nobody can recover. If the shared commit fails, each write is called again in one of its own.
+func (s *dirStore) update(own write) error {
+	if s.writes.Do(own, s.commit) == nil {
 		return nil
 	}
-	q.mu.Lock()
-	shared := q.waiting
-	q.waiting = nil
-	q.mu.Unlock()
-	if len(shared) > 1 && s.commit(shared...) == nil && own.committed {
-		return nil
-	}
-	return s.commit(own)
+	return s.commit([]write{own})
 }
 
-func (s *dirStore) commit(writes ...*queuedWrite) error {
-	err := guarded(func() error {
+func (s *dirStore) commit(writes []write) error {
+	return guarded(func() error {
 		return s.db.Update(func(tx *bolt.Tx) error {
 			for _, w := range writes {
-				if err := w.write(tx); err != nil {
+				if err := w(tx); err != nil {
 					return err
 				}
 			}
 			return nil
 		})
 	})
-	for _, w := range writes {
-		w.committed = err == nil
-	}
-	return err
 }

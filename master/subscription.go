@@ -74,6 +74,8 @@ const (
 	Broke Ending = iota
 	// HungUp is by the scheduler's.
 	HungUp
+	// MayHaveTimedOut is HungUp before a SUBSCRIBE was answered, or soon after a slow answer.
+	MayHaveTimedOut
 	// Unread is because the scheduler stopped reading.
 	Unread
 )
@@ -88,8 +90,8 @@ func (s *Subscription) Close(ending Ending) {
 			l.Evict(s.stream)
 		}
 		l.Broke(s.stream)
-		if ending == HungUp {
-			l.HungUp(s.ID)
+		if ending == HungUp || ending == MayHaveTimedOut {
+			l.HungUp(s.ID, ending == MayHaveTimedOut)
 		}
 	})
 }

@@ -164,7 +164,7 @@ func AppendString(buf []byte, text string) []byte {
 	buf = append(buf, '"')
 	copied := 0
 	for i := 0; i < len(text); {
-		if c := text[i]; c >= ' ' && c <= '~' && c != '"' && c != '\\' {
+		if unescaped[text[i]] {
 			i++
 			continue
 		}
@@ -175,6 +175,13 @@ func AppendString(buf []byte, text string) []byte {
 	}
 	return append(append(buf, text[copied:]...), '"')
 }
+
+var unescaped = func() (plain [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		plain[c] = c != '"' && c != '\\'
+	}
+	return plain
+}()
 
 func appendEscape(buf []byte, r rune) []byte {
 	if i := strings.IndexRune("\"\\\n\r\t", r); i >= 0 {

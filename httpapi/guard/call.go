@@ -18,6 +18,7 @@ type callKey struct{}
 type call struct {
 	load      *load
 	principal string
+	arrived   time.Time
 	place     *pool
 	body      []byte
 	bodies    *pool
@@ -32,6 +33,9 @@ func Body(r *http.Request) []byte {
 	}
 	return nil
 }
+
+// Arrived returns when the request's header had been read.
+func Arrived(r *http.Request) time.Time { return r.Context().Value(callKey{}).(*call).arrived }
 
 // Streaming moves a call that will last, such as a subscription, from the
 // pending calls to the streams. If there are too many it answers 503 and returns false.

@@ -14,6 +14,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gorilla/mux"
 	"github.com/hashicorp/go-hclog"
@@ -201,7 +202,7 @@ func (g *Router) serve(route *Route, w http.ResponseWriter, r *http.Request) {
 		g.refuse(w, r, refused)
 		return
 	}
-	c := &call{load: g.load, principal: principal.Name}
+	c := &call{load: g.load, principal: principal.Name, arrived: time.Now()}
 	defer c.leave()
 	if refused := c.admit(route, w, r); refused != nil {
 		g.refuse(w, r, refused)

@@ -26,8 +26,9 @@ const (
 	timeLeftHeader = "Reeve-Time-Left"
 	// hangUpPath is where a follower reports that a scheduler closed its stream.
 	// Without that word, the leader takes the end of the stream for the loss of the follower.
-	hangUpPath = "/internal/v1/hang-up"
-	hangUpTime = 10 * time.Second
+	hangUpPath        = "/internal/v1/hang-up"
+	timedOutParameter = "may-have-timed-out"
+	hangUpTime        = 10 * time.Second
 )
 
 // The headers that mean something to the leader, and to the client.
@@ -65,7 +66,6 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 		request.Header.Set(timeLeftHeader, time.Until(deadline).String())
 	}
 
-	asked := time.Now()
 	response, err := network.Client(transport.Master).Do(request)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return fmt.Errorf("%w at %s: %w", errNotDelivered, remote.Address, failure.Err)
@@ -87,7 +87,7 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 		}
 	}
 	if streaming {
-		s.relayRecords(w, r, response, remote, opening{asked, time.Now()})
+		s.relayRecords(w, r, response, remote)
 		return nil
 	}
 	w.WriteHeader(response.StatusCode)
@@ -99,7 +99,8 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, remote *master.
 }
 
 // relayRecords keeps each event in a chunk of its own.
-func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *http.Response, remote *master.Remote, opened opening) {
+func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *http.Response, remote *master.Remote) {
+	opened := opening{guard.Arrived(r), time.Now()}
 	in, out := recordio.NewReader(response.Body, maxRecordBytes), newRecordWriter(w, r)
 	var writeErr error
 	for writeErr == nil {
@@ -109,8 +110,13 @@ func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *
 		}
 		writeErr = out.write(record, sequel(in.More()))
 	}
-	if id := response.Header.Get(streamIDHeader); id != "" && s.ending(r, opened, writeErr) == master.HungUp {
-		s.reportHangUp(id, remote)
+	id, ending := response.Header.Get(streamIDHeader), s.ending(r, opened, writeErr)
+	switch {
+	case id == "":
+	case ending == master.HungUp:
+		s.reportHangUp(hangUpPath, id, remote)
+	case ending == master.MayHaveTimedOut:
+		s.reportHangUp(hangUpPath+"?"+timedOutParameter, id, remote)
 	}
 }
 
@@ -118,11 +124,11 @@ func (s *server) relayRecords(w http.ResponseWriter, r *http.Request, response *
 const maxRecordBytes = 15 * link.MaxFrameBytes
 
 // reportHangUp may fail. The scheduler then has longer to return than it asked for.
-func (s *server) reportHangUp(streamID string, remote *master.Remote) {
+func (s *server) reportHangUp(path, streamID string, remote *master.Remote) {
 	ctx, cancel := context.WithTimeout(remote.Leading, hangUpTime)
 	defer cancel()
 	network := s.router.Network()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, network.URL(remote.Address, hangUpPath), strings.NewReader(streamID))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, network.URL(remote.Address, path), strings.NewReader(streamID))
 	if err != nil {
 		return
 	}
@@ -132,5 +138,5 @@ func (s *server) reportHangUp(streamID string, remote *master.Remote) {
 }
 
 func hangUp(_ http.ResponseWriter, r *http.Request, term *master.Term) error {
-	return term.Do(func(l *leader.Leader) { l.HungUp(string(guard.Body(r))) })
+	return term.Do(func(l *leader.Leader) { l.HungUp(string(guard.Body(r)), r.URL.Query().Has(timedOutParameter)) })
 }

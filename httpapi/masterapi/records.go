@@ -77,14 +77,13 @@ func (rw *recordWriter) write(record []byte, more sequel) error {
 	return rw.control.Flush()
 }
 
-// slowAnswer is longer than an election, and shorter than clients' usual timeouts.
-const slowAnswer = 3 * time.Second
+// slowAnswer is the shortest timeout that a client is likely to have.
+const slowAnswer = time.Second
 
 // opening is when a SUBSCRIBE arrived and, unless zero, when it was answered.
 type opening struct{ asked, answered time.Time }
 
 // timedOut reports whether a scheduler that closes its stream now may have given up waiting for it.
-// It is then about to ask again, and must not lose its tasks because the masters were slow.
 func (o opening) timedOut(now time.Time) bool {
 	waited := o.answered.Sub(o.asked)
 	return o.answered.IsZero() || waited >= slowAnswer && now.Sub(o.answered) < waited
@@ -95,8 +94,10 @@ func (s *server) ending(r *http.Request, opened opening, writeErr error) master.
 	switch {
 	case errors.Is(writeErr, os.ErrDeadlineExceeded):
 		return master.Unread
-	case forwarded(r) || s.Master.Running().Err() != nil || opened.timedOut(time.Now()):
+	case forwarded(r) || s.Master.Running().Err() != nil:
 		return master.Broke
+	case r.Context().Err() != nil && opened.timedOut(time.Now()):
+		return master.MayHaveTimedOut
 	case r.Context().Err() != nil:
 		// net/http also ends the context when a write fails.
 		return master.HungUp

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestGivingUpOnASlowSubscriptionIsNoHangUp(t *testing.T) {
+func TestAClosedStreamMayHaveTimedOutOnlyAroundASlowAnswer(t *testing.T) {
 	asked := time.Now()
 	at := func(seconds float64) time.Time { return asked.Add(time.Duration(seconds * float64(time.Second))) }
 	assert.True(t, opening{asked: asked}.timedOut(at(1)), "it was never answered")

@@ -73,7 +73,7 @@ func (s *server) subscribe(w http.ResponseWriter, r *http.Request, term *master.
 	if !guard.Streaming(w, r) {
 		return nil
 	}
-	opened := opening{asked: time.Now()}
+	opened := opening{asked: guard.Arrived(r)}
 	subscription, err := term.Subscribe(call, access.From(r.Context()))
 	if err != nil {
 		return err

@@ -92,7 +92,7 @@ func (a *app) hangUp(awayFor time.Duration) {
 		return
 	}
 	w, t, stream := a.w, a.term, a.stream
-	t.do(func(l *leader.Leader) { l.HungUp(stream.ID) })
+	t.do(func(l *leader.Leader) { l.HungUp(stream.ID, false) })
 	a.away, a.finish.mayExpireAt = true, w.now+a.failover
 	a.lostStream()
 	w.after(awayFor, func() {

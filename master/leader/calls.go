@@ -45,6 +45,7 @@ func (l *Leader) authorize(caller Caller) (*framework, error) {
 		return nil, refuse(BadCall, "The stream ID '%.100s' included in this request didn't match the stream ID currently associated with framework ID %s",
 			caller.StreamID, f.id)
 	}
+	f.unheard = false
 	return f, nil
 }
 

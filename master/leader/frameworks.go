@@ -35,6 +35,8 @@ type framework struct {
 	deadline time.Duration
 	// lastStream is the ID of its newest stream, whose hang-up a follower may report late.
 	lastStream string
+	// unheard says that the scheduler came back on that stream, and has made no call with it.
+	unheard bool
 	// joining counts subscriptions that wait for their commit. They hold the deadline off.
 	joining int
 	// leaving says that the app's finish is proposed, and quitting that the scheduler itself asked for it.
@@ -96,6 +98,7 @@ func (l *Leader) Subscribe(streamID string, call *schedulerpb.Call_Subscribe, ca
 		case !live:
 			l.closeStream(stream, fsm.ErrAppFinished.Error())
 		case !stream.closed:
+			f.unheard = returning != nil
 			l.attach(f, stream, wanted)
 		case returning == nil && wanted.Info.GetId().GetValue() == "":
 			// Nobody ever learnt the ID.
@@ -178,7 +181,9 @@ func (l *Leader) closeStream(stream *Stream, message string) {
 func (l *Leader) Broke(stream *Stream) { l.closeStream(stream, "") }
 
 // HungUp reports that the scheduler itself closed a stream. Only this starts the failover timeout.
-func (l *Leader) HungUp(streamID string) {
+// One that may have timed out waiting for SUBSCRIBED is about to ask again, and must not lose
+// its tasks because the masters were slow. A call with the stream's ID rules that out.
+func (l *Leader) HungUp(streamID string, mayHaveTimedOut bool) {
 	var found *framework
 	l.frameworks.Scan(func(_ string, f *framework) bool {
 		if f.lastStream == streamID {
@@ -193,6 +198,9 @@ func (l *Leader) HungUp(streamID string) {
 		l.closeStream(found.stream, "")
 	}
 	found.lastStream = ""
+	if mayHaveTimedOut && found.unheard {
+		return
+	}
 	l.expect(found, 0)
 	l.log.Info("a scheduler hung up", "framework", found.id, "failover_timeout", found.deadline-l.now.Log)
 	l.tickFramework(found)

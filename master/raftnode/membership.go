@@ -74,7 +74,7 @@ func (n *Node) tendMembership(first bool) (waiting string, settled bool) {
 	if leader, _ := n.Leader(); leader != "" && current == nil && !first {
 		return "", true
 	}
-	if current != nil && n.calm.lasts(current, servers) && !n.rpc.missesAny() {
+	if current != nil && n.calm.lasts(current, servers) && !slices.ContainsFunc(servers, n.rpc.misses) {
 		return "", true
 	}
 	committed := n.raft.CommitIndex()

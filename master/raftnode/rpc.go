@@ -38,7 +38,8 @@ func newRPCTransport(n *Node) *rpcTransport {
 	t := &rpcTransport{node: n, local: make(chan raft.RPC, 4), inbox: make(chan raft.RPC)}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: n.streams, Logger: quietLogger{n.log}, MaxPool: pooledConns, Timeout: rpcTimeout, MsgpackUseNewTimeFormat: true,
-		// Entries gather while one request is in flight, so a pipeline gains little, and it would bypass AppendEntries.
+		// Entries gather while one request is in flight, so a pipeline gains little, and it would bypass
+		// AppendEntries and set read deadlines, which outboundConn overrides.
 		MaxRPCsInFlight: 1,
 	})
 	t.TimeoutScale = 16 << 20 // of snapshot for each rpcTimeout
@@ -168,12 +169,10 @@ func (t *rpcTransport) noteReachable(id raft.ServerID, address raft.ServerAddres
 	}
 }
 
-// missesAny reports whether a call to some master has failed, and none has reached it since.
-func (t *rpcTransport) missesAny() bool {
-	for range t.unreachable.Range {
-		return true
-	}
-	return false
+// misses reports whether a call to a master has failed, and none has reached it since.
+func (t *rpcTransport) misses(server raft.Server) bool {
+	_, missing := t.unreachable.Load(server.ID)
+	return missing
 }
 
 func (t *rpcTransport) replicatesTo(id raft.ServerID, address raft.ServerAddress, term uint64) bool {

@@ -39,9 +39,13 @@ type Plan struct {
 
 // Check says why the plan does not suit so many agents and frameworks.
 func (p Plan) Check(agents, frameworks int) error {
+	flags := []string{"--agents", "--frameworks", "--tasks", "--apps-per-agent"}
+	for i, value := range []int{agents, frameworks, p.Tasks, p.AppsPerAgent} {
+		if value < 1 {
+			return fmt.Errorf("%s must be at least 1", flags[i])
+		}
+	}
 	switch {
-	case min(agents, frameworks, p.Tasks, p.TaskBytes, p.AppsPerAgent) < 1:
-		return errors.New("the numbers of agents, frameworks, tasks, task bytes and apps per agent must be at least 1")
 	case p.TaskBytes < minTaskBytes() || p.TaskBytes > maxTaskBytes:
 		return fmt.Errorf("a task has from %d to %d bytes, not %d", minTaskBytes(), maxTaskBytes, p.TaskBytes)
 	case p.AppsPerAgent > frameworks:

@@ -24,6 +24,8 @@ import (
 const (
 	// callers is how many calls are made at once. It is what the client keeps connections for.
 	callers = 64
+	// firstPatience is how long the masters may be out of reach before any load is on them.
+	firstPatience = 5 * time.Second
 	// stallTime is how long a wait may make no progress.
 	stallTime = 2 * time.Minute
 )
@@ -92,7 +94,7 @@ func newRunName() string { return "bench-" + uuid.NewString()[:8] }
 
 // connect learns the masters' own addresses, and makes the leader the first.
 func (l *Load) connect() (err error) {
-	if l.Client, _, err = l.config.Client(l.config.Codec); err != nil {
+	if l.Client, _, err = l.config.Client(l.config.Codec, firstPatience); err != nil {
 		return err
 	}
 	leader, followers, err := l.masters()
@@ -105,7 +107,7 @@ func (l *Load) connect() (err error) {
 		return err
 	}
 	l.config.Masters = append([]string{leader}, followers...)
-	if l.Client, l.connection, err = l.config.Client(l.config.Codec); err != nil {
+	if l.Client, l.connection, err = l.config.Client(l.config.Codec, simulated.Patience); err != nil {
 		return err
 	}
 	network, err := l.config.Network()

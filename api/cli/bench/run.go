@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/reeve/reeve/api/cli/exit"
 	"github.com/reeve/reeve/api/cli/output"
 	"github.com/reeve/reeve/api/client"
 )
@@ -61,7 +62,7 @@ type session struct {
 // Run loads the cluster, cleans up, and prints the figures to out. It says on progress what it is doing.
 func Run(ctx context.Context, out, progress io.Writer, options Options) (err error) {
 	if err := options.Plan.Check(options.Agents, options.Frameworks); err != nil {
-		return err
+		return &exit.Error{Code: 2, Err: err}
 	}
 	s := &session{Options: options, progress: progress}
 	output.Line(progress, fmt.Sprintf("Connecting %d simulated agents.", options.Agents))

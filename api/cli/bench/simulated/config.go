@@ -22,8 +22,8 @@ const (
 	Attribute = "reeve_bench"
 	// nowhere is an agent's address. Nothing can listen on it.
 	nowhere = "127.0.0.1:0"
-	// patience rides out an election on a cluster that is being overloaded.
-	patience = 30 * time.Second
+	// Patience rides out an election on a cluster that is being overloaded.
+	Patience = 30 * time.Second
 )
 
 // Cluster says how to reach a cluster, as a client and as an agent.
@@ -35,7 +35,7 @@ type Cluster struct {
 }
 
 // Client returns a client that tries the masters in their order, and its connections.
-func (c Cluster) Client(encoding codec.Codec) (*client.Client, *transport.Client, error) {
+func (c Cluster) Client(encoding codec.Codec, patience time.Duration) (*client.Client, *transport.Client, error) {
 	connection, err := transport.NewClient(c.Security)
 	if err != nil {
 		return nil, nil, err

@@ -48,7 +48,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	if err := json.NewDecoder(in).Decode(&h.config); err != nil {
 		return fmt.Errorf("this command is for `reeve bench` to start: %w", err)
 	}
-	operator, _, err := h.config.Client(codec.Protobuf)
+	operator, _, err := h.config.Client(codec.Protobuf, Patience)
 	if err != nil {
 		return err
 	}

@@ -164,7 +164,8 @@ func threadCPU() time.Duration {
 // disk does not take logs that a healthy store is about to get.
 const uploadChance = time.Minute
 
-// walk visits all garbage. A directory that cannot be listed has none.
+// walk visits all garbage. A directory that cannot be listed has none. It
+// also finishes any removeParents that an earlier agent process did not.
 func (c *collector) walk(ctx context.Context, ranked bool, visit func(garbage)) {
 	each := func(dir string, visit func(name string)) {
 		file, err := os.Open(dir)
@@ -197,11 +198,21 @@ func (c *collector) walk(ctx context.Context, ranked bool, visit func(garbage)) 
 	each(agents, func(agent string) {
 		apps := filepath.Join(agents, agent, "frameworks")
 		each(apps, func(app string) {
-			executors := filepath.Join(apps, app, "executors")
+			executors, unused := filepath.Join(apps, app, "executors"), true
 			each(executors, func(executor string) {
-				runs := filepath.Join(executors, executor, "runs")
-				each(runs, func(run string) { consider(filepath.Join(runs, run), run, agent == c.agentID, savedSandbox) })
+				unused = false
+				runs, empty := filepath.Join(executors, executor, "runs"), true
+				each(runs, func(run string) {
+					empty = empty && run == latestLink
+					consider(filepath.Join(runs, run), run, agent == c.agentID, savedSandbox)
+				})
+				if empty {
+					c.removeParents(runs)
+				}
 			})
+			if unused {
+				c.removeIfEmpty(executors, filepath.Dir(executors))
+			}
 		})
 	})
 	each(c.outputDir(), func(name string) {
@@ -247,20 +258,33 @@ func (c *collector) remove(ctx context.Context, g garbage) {
 		_ = os.Chtimes(g.path, g.ended, g.ended)
 		c.warn("cannot remove a sandbox", g.path, err)
 	case g.rank != unsavedOutput:
-		c.removeParents(filepath.Dir(g.path), filepath.Base(g.path))
+		c.removeParents(filepath.Dir(g.path))
 	}
 }
 
-// removeParents removes what led only to the removed run, up to its framework's directory.
-func (c *collector) removeParents(runs, run string) {
+// removeParents removes what leads to no run any more, from an executor's runs up to its framework's directory.
+func (c *collector) removeParents(runs string) {
 	c.layout.Lock()
 	defer c.layout.Unlock()
 	latest := filepath.Join(runs, latestLink)
-	if target, _ := os.Readlink(latest); target == run {
+	if errors.Is(unix.Access(latest, unix.F_OK), unix.ENOENT) {
 		_ = unix.Unlink(latest)
 	}
-	for dir, level := runs, 0; level < 4 && unix.Rmdir(dir) == nil; level++ {
-		dir = filepath.Dir(dir)
+	executors := filepath.Dir(filepath.Dir(runs))
+	removeWhileEmpty(runs, filepath.Dir(runs), executors, filepath.Dir(executors))
+}
+
+func (c *collector) removeIfEmpty(dirs ...string) {
+	c.layout.Lock()
+	defer c.layout.Unlock()
+	removeWhileEmpty(dirs...)
+}
+
+func removeWhileEmpty(dirs ...string) {
+	for _, dir := range dirs {
+		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
+			return
+		}
 	}
 }
 

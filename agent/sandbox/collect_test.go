@@ -48,6 +48,17 @@ func TestAgeCountsFromTheEndAndSparesLiveSandboxes(t *testing.T) {
 	create(t, tree, task("later", 3))
 }
 
+func TestARemovalThatWasCutShortIsFinished(t *testing.T) {
+	for _, removed := range []string{".", "..", "../..", "../../.."} {
+		tree := newTree(t)
+		sandbox := create(t, tree, task("ended", 1)).Dir
+		tree.Release(task("ended", 1))
+		require.NoError(t, os.RemoveAll(filepath.Join(sandbox, removed)))
+		newCollector(tree, &strings.Builder{}).collect(t.Context(), time.Now())
+		require.NoDirExists(t, filepath.Join(tree.agentDir(), "frameworks/F"), "after %q", removed)
+	}
+}
+
 func TestNeitherWaitingNorABacklogLengthensTheRest(t *testing.T) {
 	tree := newTree(t)
 	create(t, tree, task("ended", 1))

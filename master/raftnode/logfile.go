@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -25,7 +26,11 @@ var (
 )
 
 // checkedLog adds a checksum to each entry, which bbolt lacks, in the entry's Extensions.
-type checkedLog struct{ *raftboltdb.BoltStore }
+type checkedLog struct {
+	*raftboltdb.BoltStore
+	// large has, by index, the size of each entry of several pieces that this process has stored or read.
+	large *sync.Map
+}
 
 func openLogFile(dir string, readOnly bool) (checkedLog, error) {
 	store, err := raftboltdb.New(raftboltdb.Options{
@@ -39,7 +44,7 @@ func openLogFile(dir string, readOnly bool) (checkedLog, error) {
 			FreelistType:   bbolt.FreelistMapType,
 		},
 	})
-	return checkedLog{store}, err
+	return checkedLog{store, &sync.Map{}}, err
 }
 
 // createLog makes dir afresh, with an empty log at the given term.
@@ -65,11 +70,31 @@ func (l checkedLog) StoreLogs(entries []*raft.Log) error {
 	for i, entry := range entries {
 		sealed[i] = new(*entry)
 		sealed[i].Extensions = checksum(entry)
+		l.noteSize(entry)
 	}
 	return l.BoltStore.StoreLogs(sealed)
 }
 
+func (l checkedLog) noteSize(entry *raft.Log) {
+	if len(entry.Data) > pieceBytes {
+		l.large.Store(entry.Index, len(entry.Data))
+	}
+}
+
+func (l checkedLog) DeleteRange(from, to uint64) error {
+	for key := range l.large.Range {
+		if index := key.(uint64); from <= index && index <= to {
+			l.large.Delete(index)
+		}
+	}
+	return l.BoltStore.DeleteRange(from, to)
+}
+
 func (l checkedLog) GetLog(index uint64, entry *raft.Log) error {
+	if size, known := l.large.Load(index); known {
+		// The decoder fills room that it is given without copying.
+		entry.Data = make([]byte, size.(int))
+	}
 	if err := l.BoltStore.GetLog(index, entry); err != nil {
 		return err
 	}
@@ -77,6 +102,7 @@ func (l checkedLog) GetLog(index uint64, entry *raft.Log) error {
 		return errors.New("its checksum is wrong")
 	}
 	entry.Extensions = nil
+	l.noteSize(entry)
 	return nil
 }
 

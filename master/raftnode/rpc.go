@@ -111,6 +111,7 @@ func (t *rpcTransport) deliver() {
 			t.send(rpc)
 		case rpc := <-t.NetworkTransport.Consumer():
 			if request, ok := rpc.Command.(*raft.AppendEntriesRequest); ok {
+				joinPieces(request)
 				fitToSnapshot(request, t.node.snapshots.latest())
 			}
 			t.send(rpc)
@@ -145,8 +146,9 @@ func (t *rpcTransport) AppendEntries(id raft.ServerID, address raft.ServerAddres
 		}
 	}
 	isHeartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
+	sent := inPieces(request)
 	for {
-		err := pastStaleConns(func() error { return t.NetworkTransport.AppendEntries(id, t.route(id, address), request, response) })
+		err := pastStaleConns(func() error { return t.NetworkTransport.AppendEntries(id, t.route(id, address), sent, response) })
 		if err == nil {
 			t.noteReachable(id, address)
 			return nil

@@ -129,3 +129,16 @@ func TestRebase(t *testing.T) {
 	assert.Equal(t, MustParse("disk:70").Add(data), Rebase(MustParse("disk:100"), reserved("disk:30", "db"), data),
 		"space in one set and the volume made of it in another count once")
 }
+
+func TestAProtoCacheGivesWhatTheSetWould(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		first, _ := drawSet(t)
+		second, _ := drawSet(t)
+		var cache ProtoCache
+		for range 8 {
+			set := rapid.SampledFrom([]Set{first, second}).Draw(t, "set")
+			format := rapid.SampledFrom([]Format{{}, {AllocationRole: "web"}}).Draw(t, "format")
+			assert.Equal(t, set.Proto(format), cache.Proto(set, format))
+		}
+	})
+}

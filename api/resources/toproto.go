@@ -128,3 +128,18 @@ func optional(text string) *string {
 	}
 	return new(text)
 }
+
+// ProtoCache has the messages that were last made, since neighbouring offers, tasks and agents are mostly alike.
+type ProtoCache struct {
+	set      Set
+	format   Format
+	messages []*mesos.Resource
+}
+
+// Proto is set.Proto, but its messages must not be changed.
+func (c *ProtoCache) Proto(set Set, format Format) []*mesos.Resource {
+	if set != c.set || format != c.format {
+		*c = ProtoCache{set, format, set.Proto(format)}
+	}
+	return c.messages
+}

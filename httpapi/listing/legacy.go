@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/reeve/reeve/api/mesos"
+	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/api/version"
 	"github.com/reeve/reeve/fsm"
 )
@@ -134,18 +135,22 @@ type stateCounts [mesos.TaskState_TASK_UNKNOWN + 1]int
 // WriteSummary serves /state-summary.
 func (v *View) WriteSummary(out io.Writer) error {
 	onAgent, ofApp := map[string]*stateCounts{}, map[string]*stateCounts{}
-	appsOn := map[string][]string{}
-	count := func(counts map[string]*stateCounts, id string, state mesos.TaskState) {
-		if counts[id] == nil {
-			counts[id] = &stateCounts{}
-		}
-		counts[id][state]++
-	}
+	appsOn, used := map[string][]string{}, map[string]resources.Set{}
 	for app := range v.liveApps() {
+		counts, held := &stateCounts{}, v.held(v.State.Executors(app.ID))
 		for task := range v.allTasks(app) {
-			count(onAgent, task.Node, v.stateOf(task))
-			count(ofApp, app.ID, v.stateOf(task))
+			there, state := onAgent[task.Node], v.stateOf(task)
+			if there == nil {
+				there = &stateCounts{}
+				onAgent[task.Node] = there
+			}
+			there[state]++
+			counts[state]++
+			if v.standingOf(task) == active {
+				held.add(task.Role, task.Resources)
+			}
 		}
+		ofApp[app.ID], used[app.ID] = counts, held.total()
 		for node := range v.State.NodesOf(app.ID) {
 			appsOn[node] = append(appsOn[node], app.ID)
 		}
@@ -165,7 +170,7 @@ func (v *View) WriteSummary(out io.Writer) error {
 		})
 		objects(w, "frameworks", v.liveApps(), func(app *fsm.App) {
 			v.frameworkSummary(w, app)
-			w.resources("used_resources", v.heldBy(app).total())
+			w.resources("used_resources", used[app.ID])
 			counts(ofApp[app.ID])
 			w.texts("slave_ids", slices.Collect(v.State.NodesOf(app.ID)))
 		})

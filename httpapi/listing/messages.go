@@ -4,6 +4,7 @@ import (
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/masterpb"
 	"github.com/reeve/reeve/api/redact"
+	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/api/version"
 	"github.com/reeve/reeve/fsm"
 	"github.com/reeve/reeve/fsm/fsmpb"
@@ -53,11 +54,11 @@ func latestStatus(task *fsm.Unit) *mesos.TaskStatus {
 	return status
 }
 
-func taskMessage(task *fsm.Unit, state mesos.TaskState) *mesos.Task {
+func taskMessage(task *fsm.Unit, state mesos.TaskState, written *resources.ProtoCache) *mesos.Task {
 	traits := traitsOf(task)
 	message := &mesos.Task{
 		Name: &task.Name, TaskId: &mesos.TaskID{Value: &task.ID}, FrameworkId: &mesos.FrameworkID{Value: &task.App},
-		AgentId: &mesos.AgentID{Value: &task.Node}, State: &state, Resources: task.Resources.Proto(formatOf(task.Role)),
+		AgentId: &mesos.AgentID{Value: &task.Node}, State: &state, Resources: written.Proto(task.Resources, formatOf(task.Role)),
 		Labels: traits.Labels, Discovery: traits.Discovery, Container: traits.Container, HealthCheck: traits.HealthCheck,
 		KillPolicy: traits.KillPolicy, User: traits.User, Limits: traits.Limits,
 	}
@@ -126,7 +127,7 @@ func Event(o *leader.Observation) *masterpb.Event {
 	event := &masterpb.Event{Type: new(o.Type)}
 	switch o.Type {
 	case masterpb.Event_TASK_ADDED:
-		event.TaskAdded = &masterpb.Event_TaskAdded{Task: taskMessage(o.Task, o.Task.Latest.State)}
+		event.TaskAdded = &masterpb.Event_TaskAdded{Task: taskMessage(o.Task, o.Task.Latest.State, &resources.ProtoCache{})}
 	case masterpb.Event_TASK_UPDATED:
 		status := latestStatus(o.Task)
 		if o.Unreachable {

@@ -13,6 +13,7 @@ import (
 	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/masterpb"
+	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/fsm"
 )
 
@@ -47,9 +48,10 @@ func (v *View) ofEveryApp(units func(*fsm.App) iter.Seq[*fsm.Unit]) iter.Seq[*fs
 }
 
 func (v *View) statePart() part {
+	var written resources.ProtoCache
 	tasks := func(name protoreflect.Name, wanted standing) part {
 		return list(name, v.ofEveryApp(func(app *fsm.App) iter.Seq[*fsm.Unit] { return v.tasks(app, wanted) }),
-			func(task *fsm.Unit) *mesos.Task { return taskMessage(task, v.stateOf(task)) })
+			func(task *fsm.Unit) *mesos.Task { return taskMessage(task, v.stateOf(task), &written) })
 	}
 	executor := func(unit *fsm.Unit) *masterpb.Response_GetExecutors_Executor {
 		return &masterpb.Response_GetExecutors_Executor{ExecutorInfo: executorInfo(unit), AgentId: &mesos.AgentID{Value: &unit.Node}}

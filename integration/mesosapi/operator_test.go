@@ -76,11 +76,14 @@ func TestReadingTheClusterAtAFollower(t *testing.T) {
 		}
 		assert.Len(t, getJSON[struct{ Frameworks []legacyTasks }](t, follower, prefix+"/frameworks?framework_id="+f.ID).Frameworks[0].Tasks, 1)
 		type counts struct {
-			Running  int `json:"TASK_RUNNING"`
-			Finished int `json:"TASK_FINISHED"`
+			Running  int                    `json:"TASK_RUNNING"`
+			Finished int                    `json:"TASK_FINISHED"`
+			Used     struct{ CPUs float64 } `json:"used_resources"`
 		}
+		want := counts{Running: 1, Finished: 1}
+		want.Used.CPUs = 0.1
 		summary := getJSON[struct{ Slaves, Frameworks []counts }](t, follower, prefix+"/state-summary")
-		assert.Equal(t, []counts{{1, 1}, {1, 1}}, append(summary.Slaves, summary.Frameworks...))
+		assert.Equal(t, []counts{want, want}, append(summary.Slaves, summary.Frameworks...))
 		assert.Equal(t, follower.WorkDir, getJSON[struct{ Flags map[string]string }](t, follower, prefix+"/flags").Flags["work_dir"])
 	}
 	assert.Zero(t, getJSON[map[string]float64](t, follower, "/metrics/snapshot")["master/elected"])

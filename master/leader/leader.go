@@ -71,7 +71,7 @@ type Leader struct {
 	proposals proposals
 	effects   Effects
 	watching  watching
-	written   writtenResources
+	written   resources.ProtoCache
 	// busy says that Advance has work now.
 	busy bool
 

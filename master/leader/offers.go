@@ -45,7 +45,7 @@ func (l *Leader) writeOffer(offer *allocator.Offer) *mesos.Offer {
 	written := &mesos.Offer{
 		Id: &mesos.OfferID{Value: &offer.ID}, FrameworkId: app.Info.Id, AgentId: node.Info.Id, Hostname: node.Info.Hostname,
 		Url:       &mesos.URL{Scheme: new("http"), Address: Address(node.Info.GetHostname(), node.Address), Path: new("/slave(1)")},
-		Resources: l.written.proto(offer.Resources, format), Attributes: node.Info.Attributes,
+		Resources: l.written.Proto(offer.Resources, format), Attributes: node.Info.Attributes,
 	}
 	if format.AllocationRole != "" {
 		written.AllocationInfo = &mesos.Resource_AllocationInfo{Role: &offer.Role}
@@ -54,21 +54,6 @@ func (l *Leader) writeOffer(offer *allocator.Offer) *mesos.Offer {
 		written.ExecutorIds = append(written.ExecutorIds, &mesos.ExecutorID{Value: new(executor.ID)})
 	}
 	return written
-}
-
-// writtenResources has the messages that were last made, since neighbouring offers are mostly alike.
-type writtenResources struct {
-	set      resources.Set
-	format   resources.Format
-	messages []*mesos.Resource
-}
-
-// proto returns messages that must not be changed.
-func (w *writtenResources) proto(set resources.Set, format resources.Format) []*mesos.Resource {
-	if set != w.set || format != w.format {
-		*w = writtenResources{set, format, set.Proto(format)}
-	}
-	return w.messages
 }
 
 // Address writes a node's host:port as a message.

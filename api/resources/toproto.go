@@ -129,7 +129,7 @@ func optional(text string) *string {
 	return new(text)
 }
 
-// ProtoCache has the messages that were last made, since neighbouring offers, tasks and agents are mostly alike.
+// ProtoCache has the messages that were last made, since neighbouring offers and tasks are mostly alike.
 type ProtoCache struct {
 	set      Set
 	format   Format

@@ -217,18 +217,19 @@ type status struct {
 }
 
 func (l *Log) status() status {
-	state := l.service.cluster.State()
 	s := status{lost: true, ended: true}
-	if node := state.Node(l.run.Agent); node != nil && node.Status != fsm.Gone {
-		s.address, s.lost = node.Address, node.Status != fsm.Reachable
-	}
 	key := l.run.Key.Value()
 	if l.task != nil {
 		key = l.task.Key
 	}
-	if unit := state.Unit(l.run.Agent, key); unit != nil {
-		s.staging, s.ended = unit.Latest.State == mesos.TaskState_TASK_STAGING, unit.Ended()
-	}
+	l.service.cluster.Peek(func(state *fsm.State) {
+		if node := state.Node(l.run.Agent); node != nil && node.Status != fsm.Gone {
+			s.address, s.lost = node.Address, node.Status != fsm.Reachable
+		}
+		if unit := state.Unit(l.run.Agent, key); unit != nil {
+			s.staging, s.ended = unit.Latest.State == mesos.TaskState_TASK_STAGING, unit.Ended()
+		}
+	})
 	return s
 }
 

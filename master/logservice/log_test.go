@@ -23,7 +23,7 @@ func newService(t *testing.T) *Service {
 	store, err := logstore.Open(logstore.Config{Location: t.TempDir(), MaxAge: time.Hour, MaxBytes: 1 << 30})
 	require.NoError(t, err)
 	t.Cleanup(func() { store.Close() })
-	return New(store, Cluster{State: fsm.New, OtherMasters: func() []string { return nil }})
+	return New(store, Cluster{State: fsm.New, Peek: func(look func(*fsm.State)) { look(fsm.New()) }, OtherMasters: func() []string { return nil }})
 }
 
 func storedRun(app, id string, seq, size uint64) *logwire.Run {

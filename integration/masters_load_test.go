@@ -65,8 +65,7 @@ func (l *launchLoad) step(ctx context.Context, scheduler *client.Scheduler) erro
 	for _, offer := range event.GetOffers().GetOffers() {
 		const pace = 30 * time.Millisecond
 		call := client.Decline(pace, offer)
-		if task := l.nextTask(); task != nil {
-			task.AgentId = offer.AgentId
+		if task := l.nextTask(offer); task != nil {
 			call = client.Accept(offer, pace, client.Launch(task))
 		}
 		if err := scheduler.Call(ctx, call); err != nil {
@@ -82,15 +81,17 @@ func (l *launchLoad) step(ctx context.Context, scheduler *client.Scheduler) erro
 	return nil
 }
 
-func (l *launchLoad) nextTask() *mesos.TaskInfo {
+// nextTask returns nil if the task does not fit, as when a slow agent has filled up.
+func (l *launchLoad) nextTask(offer *mesos.Offer) *mesos.TaskInfo {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if l.stopped {
+	id := fmt.Sprint("load-", len(l.ends))
+	task := harness.Task(id, fmt.Sprintf("echo %s >> %s", id, l.starts))
+	if l.stopped || !harness.Fits(l.t, task, offer) {
 		return nil
 	}
-	id := fmt.Sprint("load-", len(l.ends))
-	l.ends[id] = nil
-	return harness.Task(id, fmt.Sprintf("echo %s >> %s", id, l.starts))
+	l.ends[id], task.AgentId = nil, offer.AgentId
+	return task
 }
 
 func (l *launchLoad) record(status *mesos.TaskStatus) {

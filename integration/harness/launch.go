@@ -2,9 +2,12 @@ package harness
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/reeve/reeve/api/client"
@@ -22,6 +25,13 @@ func Task(id, command string) *mesos.TaskInfo {
 // Resources takes the syntax of --resources.
 func Resources(text string) []*mesos.Resource {
 	return resources.MustParse(text).Proto(resources.Format{})
+}
+
+// Fits reports whether an offer has the task's resources. Any goroutine may call it.
+func Fits(t testing.TB, task *mesos.TaskInfo, offer *mesos.Offer) bool {
+	offered, offerErr := resources.FromProto(offer.GetResources())
+	needed, taskErr := resources.FromProto(task.GetResources())
+	return assert.NoError(t, errors.Join(offerErr, taskErr)) && offered.Contains(needed)
 }
 
 // Hold makes the framework take offers and keep them.

@@ -90,6 +90,15 @@ func (g *grouped[K, V]) delete(id string, key K) {
 	}
 }
 
+func (g *grouped[K, V]) clear(id string) { g.groups.delete(id) }
+
+func (g *grouped[K, V]) len(id string) int {
+	if in := g.groups.get(id); in != nil {
+		return in.len()
+	}
+	return 0
+}
+
 // find returns a row with the key that it is stored under.
 func (g *grouped[K, V]) find(id string, key K) (found row[K, V], storedID string, ok bool) {
 	if in := g.groups.get(id); in != nil {

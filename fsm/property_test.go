@@ -144,7 +144,6 @@ func checkConserved(t require.TestingT, s *State) {
 		booking.Digest += unit.digest()
 		bookings[[2]string{unit.Node, unit.App}] = booking
 	}
-	require.Equal(t, named, len(slices.Collect(s.tasks.values())))
 	for node := range s.Nodes() {
 		require.Equal(t, used[node.ID].String(), node.Used.String())
 		require.Equal(t, units[node.ID], node.Units)
@@ -160,9 +159,19 @@ func checkConserved(t require.TestingT, s *State) {
 	}
 	require.Empty(t, slices.Collect(maps.Keys(bookings)), "live units have no booking")
 	for app := range s.Apps() {
+		listed := slices.Collect(s.Tasks(app.ID, ""))
+		named -= len(listed)
+		for _, task := range listed {
+			require.Same(t, task, s.Unit(task.Node, task.Key))
+		}
+		for task := range s.History(app.ID) {
+			require.NotSame(t, task, s.Task(app.ID, task.ID))
+		}
+		require.LessOrEqual(t, s.tasks.len(app.ID), staleRowsPerTask*(app.Tasks+app.Unacknowledged), "stale rows stay")
 		require.Equal(t, tasks[app.ID], app.Tasks)
 		require.Equal(t, unacknowledged[app.ID]+len(slices.Collect(s.Operations(app.ID))), app.Unacknowledged)
 		require.Len(t, slices.Collect(s.History(app.ID)), app.Archived)
 		require.Len(t, slices.Collect(s.NodesOf(app.ID)), app.Bookings)
 	}
+	require.Zero(t, named)
 }

@@ -44,12 +44,6 @@ func (s *State) UnitsOn(node string, from link.UnitKey) iter.Seq[*Unit] {
 	return s.units.from(node, from)
 }
 
-// Task returns a live task, or an ended one that waits for its acknowledgement, or nil.
-func (s *State) Task(app, id string) *Unit { return s.tasks.get(app, id) }
-
-// Tasks walks all that Task finds for an app, by ID, from an ID on.
-func (s *State) Tasks(app, from string) iter.Seq[*Unit] { return s.tasks.from(app, from) }
-
 // History walks an app's newest tasks that Task no longer finds, oldest first.
 func (s *State) History(app string) iter.Seq[*Unit] {
 	return func(yield func(*Unit) bool) {

@@ -140,29 +140,4 @@ func (s *State) ownUnit(unit *Unit) *Unit {
 	return unit
 }
 
-func (s *State) indexUnit(unit *Unit) {
-	s.units.set(unit.Node, unit.Key, unit)
-	switch {
-	case unit.shadowed:
-	case unit.IsExecutor:
-		s.executors.set(unit.App, executorSlot(unit.Node, unit.ID), unit)
-	default:
-		s.tasks.set(unit.App, unit.ID, unit)
-	}
-}
-
-func (s *State) unindexUnit(unit *Unit) {
-	s.units.delete(unit.Node, unit.Key)
-	switch {
-	case unit.shadowed:
-	case unit.IsExecutor:
-		s.executors.delete(unit.App, executorSlot(unit.Node, unit.ID))
-	default:
-		s.tasks.delete(unit.App, unit.ID)
-	}
-}
-
-// No ID holds a slash, so the parts cannot run together.
-func executorSlot(node, executor string) string { return node + "/" + executor }
-
 func keyLess(a, b link.UnitKey) bool { return a.Epoch < b.Epoch || a.Epoch == b.Epoch && a.Seq < b.Seq }

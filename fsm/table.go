@@ -25,6 +25,9 @@ func (t table[K, V]) len() int { return t.tree.Len() }
 
 func (t table[K, V]) set(key K, value V) { t.tree.Set(row[K, V]{value, key}) }
 
+// append is set, and quicker for a key above all others.
+func (t table[K, V]) append(key K, value V) { t.tree.Load(row[K, V]{value, key}) }
+
 func (t table[K, V]) delete(key K) { t.tree.Delete(row[K, V]{key: key}) }
 
 // get returns the zero value for a key that is absent.

@@ -19,14 +19,15 @@ const (
 // archive moves an ended task to the history, which frees its ID.
 func (s *State) archive(task *Unit) {
 	task = s.ownUnit(task)
+	app := s.editApp(task.App)
+	app.Unacknowledged--
 	s.unindexUnit(task)
 	// A sum with only one part would not be copied, and would keep the spec alive.
 	setTexts(task, strings.Clone(task.ID), task.Name, task.traits(), "")
 	task.Pending = nil
-	s.editApp(task.App).Unacknowledged--
 	s.serial++
 	s.remember(archived{task, s.serial, s.Time})
-	if s.apps.get(task.App).Archived > maxHistoryPerApp {
+	if app.Archived > maxHistoryPerApp {
 		s.forgetOldest(task.App)
 	}
 	if s.history.len() > maxHistory {
@@ -35,8 +36,8 @@ func (s *State) archive(task *Unit) {
 }
 
 func (s *State) remember(entry archived) {
-	s.history.set(entry.serial, entry)
-	s.appHistory.set(entry.App, entry.serial, entry)
+	s.history.append(entry.serial, entry)
+	s.appHistory.edit(entry.App).append(entry.serial, entry)
 	s.editApp(entry.App).Archived++
 }
 
@@ -47,11 +48,7 @@ func (s *State) forget(entry archived) {
 }
 
 func (s *State) forgetOldest(app string) {
-	var oldest archived
-	for oldest = range s.appHistory.from(app, 0) {
-		break
-	}
-	s.forget(oldest)
+	s.forget(s.appHistory.edit(app).first())
 }
 
 // NeedsTidy reports whether a Tidy command at this log time would remove anything.

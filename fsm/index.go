@@ -21,7 +21,7 @@ func (s *State) Task(app, id string) *Unit {
 // Tasks walks all that Task finds for an app, by ID, from an ID on.
 func (s *State) Tasks(app, from string) iter.Seq[*Unit] {
 	if s.apps.get(app).Live() {
-		return s.tasks.from(app, from)
+		return warmed(s.tasks.from(app, from))
 	}
 	return func(yield func(*Unit) bool) {
 		s.tasks.walk(app, from, func(r row[string, *Unit]) bool { return !s.current(r.value) || yield(r.value) })

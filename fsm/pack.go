@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"unique"
 
@@ -160,15 +161,23 @@ func (u Update) Encoded() string { return u.status }
 
 // Status rebuilds one of a task's updates, without its uuid.
 func (u *Unit) Status(update Update) *mesos.TaskStatus {
-	status := &mesos.TaskStatus{}
+	// One allocation, since a listing or a launch makes very many.
+	b := &struct {
+		status                mesos.TaskStatus
+		taskID                mesos.TaskID
+		agentID               mesos.AgentID
+		executorID            mesos.ExecutorID
+		task, agent, executor string
+		state                 mesos.TaskState
+	}{}
+	status := &b.status
+	status.TaskId = &b.taskID
 	if update.status != "" {
 		_ = status.UnmarshalVT([]byte(update.status))
 	}
-	status.TaskId, status.AgentId, status.State = &mesos.TaskID{Value: new(u.ID)}, &mesos.AgentID{Value: new(u.Node)}, new(update.State)
 	// As in Mesos, a command task's executor has the task's ID.
-	status.ExecutorId = &mesos.ExecutorID{Value: status.TaskId.Value}
-	if u.Membership != nil {
-		status.ExecutorId.Value = new(u.Membership.ExecutorID)
-	}
+	b.task, b.agent, b.executor, b.state = u.ID, u.Node, cmp.Or(u.ExecutorID(), u.ID), update.State
+	b.taskID.Value, b.agentID.Value, b.executorID.Value = &b.task, &b.agent, &b.executor
+	status.TaskId, status.AgentId, status.ExecutorId, status.State = &b.taskID, &b.agentID, &b.executorID, &b.state
 	return status
 }

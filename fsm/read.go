@@ -37,7 +37,7 @@ func (s *State) Unit(node string, key link.UnitKey) *Unit {
 }
 
 // Units walks all that Unit finds, by agent and key.
-func (s *State) Units() iter.Seq[*Unit] { return s.units.values() }
+func (s *State) Units() iter.Seq[*Unit] { return warmed(s.units.values()) }
 
 // UnitsOn walks one agent's units from a key on.
 func (s *State) UnitsOn(node string, from link.UnitKey) iter.Seq[*Unit] {

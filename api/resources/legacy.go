@@ -59,7 +59,10 @@ func LegacyAttributes(attributes []*mesos.Attribute) map[string]json.RawMessage 
 	fields := make(map[string]json.RawMessage, len(attributes))
 	for _, a := range attributes {
 		fields[a.GetName()] = codec.AppendString(nil, AttributeText(a))
-		if number, err := json.Marshal(a.GetScalar().GetValue()); err == nil && a.GetType() == mesos.Value_SCALAR {
+		if a.GetType() != mesos.Value_SCALAR {
+			continue
+		}
+		if number, err := json.Marshal(a.GetScalar().GetValue()); err == nil {
 			fields[a.GetName()] = number
 		}
 	}

@@ -69,15 +69,17 @@ func eachSorted[V any](all map[string]V, visit func(string, V)) {
 }
 
 func (v *View) fullResourceFields(w *writer, node *fsm.Node) {
-	w.open("reserved_resources_full", '{')
-	eachSorted(node.Total.Reserved(), func(role string, reserved resources.Set) {
-		w.key(role)
-		messages(w, "", reserved.Proto(formatOf("")))
+	w.remembered(w.fullReservations, node.Total, func() {
+		w.open("reserved_resources_full", '{')
+		eachSorted(node.Total.Reserved(), func(role string, reserved resources.Set) {
+			w.key(role)
+			messages(w, "", reserved.Proto(formatOf("")))
+		})
+		w.close('}')
+		messages(w, "unreserved_resources_full", node.Total.Unreserved().Proto(formatOf("")))
 	})
-	w.close('}')
-	messages(w, "unreserved_resources_full", node.Total.Unreserved().Proto(formatOf("")))
-	messages(w, "used_resources_full", v.heldOn(node).proto())
-	messages(w, "offered_resources_full", offered(v.offersOf[node.ID]).proto())
+	messages(w, "used_resources_full", v.heldOn(node))
+	messages(w, "offered_resources_full", offered(v.offersOf[node.ID]).proto(&v.written.offered))
 }
 
 func (v *View) frameworkSummary(w *writer, app *fsm.App) {

@@ -38,7 +38,13 @@ func since(first, t fsm.WallTime) fsm.WallTime {
 
 func pidOf(node *fsm.Node) string { return "slave(1)@" + node.Address }
 
+var noTraits fsmpb.TaskTraits
+
+// traitsOf returns a message that must not be changed.
 func traitsOf(task *fsm.Unit) *fsmpb.TaskTraits {
+	if !task.HasTraits() {
+		return &noTraits
+	}
 	traits := task.Traits()
 	traits.HealthCheck = redact.HealthCheck(traits.HealthCheck)
 	return traits
@@ -84,7 +90,7 @@ func bareFramework(app *fsm.App, connected bool) *masterpb.Response_GetFramework
 
 func (v *View) frameworkMessage(app *fsm.App) *masterpb.Response_GetFrameworks_Framework {
 	message := bareFramework(app, v.Subscribed[app.ID])
-	message.AllocatedResources, message.OfferedResources = v.heldBy(app).proto(), offered(v.offersTo[app.ID]).proto()
+	message.AllocatedResources, message.OfferedResources = v.heldBy(app).proto(&v.written.held), offered(v.offersTo[app.ID]).proto(&v.written.offered)
 	for _, o := range v.offersTo[app.ID] {
 		node := v.State.Node(o.Agent)
 		message.Offers = append(message.Offers, &mesos.Offer{
@@ -107,18 +113,18 @@ func drainInfo(node *fsm.Node) *mesos.DrainInfo {
 	return &mesos.DrainInfo{State: &state, Config: node.Drain}
 }
 
-func bareAgent(node *fsm.Node, connected bool) *masterpb.Response_GetAgents_Agent {
+func bareAgent(node *fsm.Node, connected bool, written *resources.ProtoCache) *masterpb.Response_GetAgents_Agent {
 	return &masterpb.Response_GetAgents_Agent{
 		AgentInfo: node.Info, Active: new(connected && !node.Deactivated), Deactivated: &node.Deactivated,
 		Version: new(version.Mesos), Pid: new(pidOf(node)),
 		RegisteredTime: timeInfo(node.Registered), ReregisteredTime: timeInfo(since(node.Registered, node.Changed)),
-		TotalResources: node.Total.Proto(formatOf("")), Capabilities: agentCapabilities, DrainInfo: drainInfo(node),
+		TotalResources: written.Proto(node.Total, formatOf("")), Capabilities: agentCapabilities, DrainInfo: drainInfo(node),
 	}
 }
 
 func (v *View) agentMessage(node *fsm.Node) *masterpb.Response_GetAgents_Agent {
-	message := bareAgent(node, v.InTouch[node.ID])
-	message.AllocatedResources, message.OfferedResources = v.heldOn(node).proto(), offered(v.offersOf[node.ID]).proto()
+	message := bareAgent(node, v.InTouch[node.ID], &v.written.total)
+	message.AllocatedResources, message.OfferedResources = v.heldOn(node), offered(v.offersOf[node.ID]).proto(&v.written.offered)
 	return message
 }
 
@@ -144,7 +150,7 @@ func Event(o *leader.Observation) *masterpb.Event {
 	case masterpb.Event_FRAMEWORK_REMOVED:
 		event.FrameworkRemoved = &masterpb.Event_FrameworkRemoved{FrameworkInfo: o.App.Info}
 	case masterpb.Event_AGENT_ADDED:
-		event.AgentAdded = &masterpb.Event_AgentAdded{Agent: bareAgent(o.Node, o.Connected)}
+		event.AgentAdded = &masterpb.Event_AgentAdded{Agent: bareAgent(o.Node, o.Connected, &resources.ProtoCache{})}
 	case masterpb.Event_AGENT_REMOVED:
 		event.AgentRemoved = &masterpb.Event_AgentRemoved{AgentId: &mesos.AgentID{Value: &o.Node.ID}}
 	default:

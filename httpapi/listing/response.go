@@ -3,6 +3,7 @@ package listing
 import (
 	"io"
 	"iter"
+	"net"
 	"slices"
 	"strings"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/reeve/reeve/api/codec"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/api/mesos/masterpb"
-	"github.com/reeve/reeve/api/resources"
 	"github.com/reeve/reeve/fsm"
 )
 
@@ -48,10 +48,9 @@ func (v *View) ofEveryApp(units func(*fsm.App) iter.Seq[*fsm.Unit]) iter.Seq[*fs
 }
 
 func (v *View) statePart() part {
-	var written resources.ProtoCache
 	tasks := func(name protoreflect.Name, wanted standing) part {
 		return list(name, v.ofEveryApp(func(app *fsm.App) iter.Seq[*fsm.Unit] { return v.tasks(app, wanted) }),
-			func(task *fsm.Unit) *mesos.Task { return taskMessage(task, v.stateOf(task), &written) })
+			func(task *fsm.Unit) *mesos.Task { return taskMessage(task, v.stateOf(task), &v.written.tasks) })
 	}
 	executor := func(unit *fsm.Unit) *masterpb.Response_GetExecutors_Executor {
 		return &masterpb.Response_GetExecutors_Executor{ExecutorInfo: executorInfo(unit), AgentId: &mesos.AgentID{Value: &unit.Node}}
@@ -172,9 +171,10 @@ func appendField(out []byte, number protowire.Number, content []byte) []byte {
 }
 
 func writeNested(out io.Writer, path []protowire.Number, piece []byte) error {
+	var head []byte
 	for _, number := range slices.Backward(path) {
-		piece = appendField(nil, number, piece)
+		head = append(protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.BytesType), uint64(len(head)+len(piece))), head...)
 	}
-	_, err := out.Write(piece)
+	_, err := (&net.Buffers{head, piece}).WriteTo(out)
 	return err
 }

@@ -4,8 +4,6 @@ package listing
 
 import (
 	"iter"
-	"maps"
-	"slices"
 
 	"github.com/reeve/reeve/api/access"
 	"github.com/reeve/reeve/api/link"
@@ -32,6 +30,7 @@ type View struct {
 
 	unreachable        map[string]bool
 	offersTo, offersOf map[string][]*allocator.Offer // by framework, and by agent
+	written            struct{ tasks, total, held, offered resources.ProtoCache }
 }
 
 // New returns a view, for one goroutine.
@@ -150,11 +149,9 @@ func (b byRole) total() resources.Set {
 	return total.Set()
 }
 
-func (b byRole) proto() []*mesos.Resource {
+func (b byRole) proto(written *resources.ProtoCache) []*mesos.Resource {
 	var list []*mesos.Resource
-	for _, role := range slices.Sorted(maps.Keys(b)) {
-		list = append(list, b[role].Set().Proto(formatOf(role))...)
-	}
+	eachSorted(b, func(role string, sum *resources.Sum) { list = append(list, written.Proto(sum.Set(), formatOf(role))...) })
 	return list
 }
 
@@ -186,4 +183,14 @@ func (v *View) heldBy(app *fsm.App) byRole {
 	return v.held(v.State.Tasks(app.ID, ""), v.State.Executors(app.ID))
 }
 
-func (v *View) heldOn(node *fsm.Node) byRole { return v.held(v.State.UnitsOn(node.ID, link.UnitKey{})) }
+// heldOn is for a reachable node. If one role holds all, the node has the sum already.
+func (v *View) heldOn(node *fsm.Node) []*mesos.Resource {
+	units, role := v.State.UnitsOn(node.ID, link.UnitKey{}), ""
+	for unit := range units {
+		if role != "" && unit.Role != role {
+			return v.held(units).proto(&v.written.held)
+		}
+		role = unit.Role
+	}
+	return v.written.held.Proto(node.Used, formatOf(role))
+}

@@ -22,12 +22,14 @@ type writer struct {
 	buf     []byte
 	follows bool // the next value needs a comma
 	err     error
-	// sets and reservations have the JSON of the resources that were written lately, since most tasks and agents are alike.
-	sets, reservations map[resources.Set]string
+	// These have the JSON of the resources that were written lately, since most tasks and agents are alike.
+	sets, reservations, fullReservations knownSets
 }
 
+type knownSets map[resources.Set]string
+
 func newWriter(out io.Writer) *writer {
-	return &writer{out: out, sets: map[resources.Set]string{}, reservations: map[resources.Set]string{}}
+	return &writer{out: out, sets: knownSets{}, reservations: knownSets{}, fullReservations: knownSets{}}
 }
 
 // name takes only names that need no escaping.
@@ -72,7 +74,7 @@ func (w *writer) resources(name string, s resources.Set) {
 }
 
 // remembered calls write, or repeats what it wrote for the same set. It must follow other output of its object.
-func (w *writer) remembered(known map[resources.Set]string, s resources.Set, write func()) {
+func (w *writer) remembered(known knownSets, s resources.Set, write func()) {
 	if text, ok := known[s]; ok {
 		w.buf = append(w.buf, text...)
 		return

@@ -124,5 +124,6 @@ func (a *agentLink) write(buf []byte, frames []*link.Down) (_ []byte, err error)
 		}
 		buf = buf[:0]
 	}
-	return buf, nil
+	// Thousands of deadlines that stay set would slow every other timer.
+	return buf, a.conn.SetWriteDeadline(time.Time{})
 }

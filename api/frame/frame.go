@@ -51,7 +51,7 @@ func Visit(r *bufio.Reader, limit int, visit func(message []byte) error) error {
 // spares hold frames that are larger than their reader's buffer, which a master keeps small for each of its agents.
 var spares = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-const maxSpareBytes = 2 << 20
+const eagerBytes, maxSpareBytes = 16 << 10, 2 << 20
 
 func visitBody(r *bufio.Reader, size int, visit func([]byte) error) error {
 	if size <= r.Size() {
@@ -68,6 +68,7 @@ func visitBody(r *bufio.Reader, size int, visit func([]byte) error) error {
 	if size <= maxSpareBytes {
 		defer spares.Put(body)
 	}
+	body.Grow(min(size, eagerBytes) + bytes.MinRead)
 	if _, err := io.CopyN(body, r, int64(size)); err != nil {
 		return err
 	}

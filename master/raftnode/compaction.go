@@ -9,6 +9,13 @@ import (
 // defaultSnapshotBytes is the least growth of the log between two snapshots.
 const defaultSnapshotBytes = 16 << 20
 
+// A log that grows by less than lullBytes in lullTime is not in a burst.
+const (
+	lullBytes     = 256 << 10
+	lullTime      = time.Second
+	maxBurstBytes = 64 << 20
+)
+
 // snapshotThreshold grows with the state, so that writing snapshots never costs
 // more than writing the log does.
 func (n *Node) snapshotThreshold() int64 {
@@ -25,6 +32,9 @@ func (n *Node) compactLog() {
 			}
 			continue
 		}
+		if n.awaitLull(); n.stopped.Err() != nil {
+			return
+		}
 		before := n.snapshots.latest().Index
 		if n.raft.AppliedIndex() <= before {
 			pause(n.stopped, retryInterval)
@@ -34,6 +44,26 @@ func (n *Node) compactLog() {
 			complain.Do(func() { n.log.Warn("could not take a snapshot; the Raft log grows until one succeeds", "error", err) })
 		} else if n.snapshots.latest().Index == before {
 			pause(n.stopped, retryInterval)
+		}
+	}
+}
+
+// awaitLull keeps a snapshot that is due from slowing a burst of writes, unless the burst is long.
+func (n *Node) awaitLull() {
+	ticks := time.NewTicker(lullTime)
+	defer ticks.Stop()
+	limit := n.snapshotThreshold() + min(n.snapshotThreshold(), maxBurstBytes)
+	for before := n.store.bytesSinceSnapshot(); n.store.bytesSinceSnapshot() < limit; {
+		select {
+		case <-n.store.appended:
+		case <-n.stopped.Done():
+			return
+		case <-ticks.C:
+			grown := n.store.bytesSinceSnapshot()
+			if grown-before < lullBytes {
+				return
+			}
+			before = grown
 		}
 	}
 }

@@ -131,6 +131,15 @@ func TestDiskUseLevelsOff(t *testing.T) {
 	assert.Equal(t, want, c.converge())
 }
 
+func TestASnapshotThatWaitedForABurstIsTakenAfterIt(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	c[0].snapshotBytes = 256 << 10
+	c.start()
+	c.write(strings.Repeat("x", 300<<10))
+	eventually(t, "a snapshot", func() bool { return c[0].store.bytesSinceSnapshot() == 0 })
+}
+
 func BenchmarkCommit(b *testing.B) {
 	leader, data := startCluster(b, 3).leader(), bytes.Repeat([]byte("x"), 300)
 	for b.Loop() {

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -142,27 +143,48 @@ func (r *scaleRig) launch(t *testing.T, name string, frameworks []*bench.Framewo
 	return launched, cost
 }
 
-// timed adds a row for work that returns how long it took.
-func (r *scaleRig) timed(t *testing.T, name, measure, target string, items int, work func() (time.Duration, error)) {
-	var took time.Duration
-	cost := r.costOf(t, name, items, func() (err error) {
-		took, err = work()
-		return err
-	})
-	r.row(t, measure, inSeconds(took), target, cost)
+// sample is one run of some work.
+type sample struct {
+	took time.Duration
+	cost scaleCost
 }
 
-// repeated is timed for short work that changes nothing. It gives the median, which one garbage collection does not move.
+// sample runs work, which returns how long it took.
+func (r *scaleRig) sample(t *testing.T, name string, items int, work func() (time.Duration, error)) (s sample) {
+	s.cost = r.costOf(t, name, items, func() (err error) {
+		s.took, err = work()
+		return err
+	})
+	return s
+}
+
+func (r *scaleRig) timed(t *testing.T, name, measure, target string, items int, work func() (time.Duration, error)) {
+	s := r.sample(t, name, items, work)
+	r.row(t, measure, inSeconds(s.took), target, s.cost)
+}
+
+// repeats gives a median that one garbage collection does not move.
+const repeats = 5
+
+// repeated is timed for short work that changes nothing. Its cost is too small to take for one run.
 func (r *scaleRig) repeated(t *testing.T, name, measure, target string, items int, work func() (time.Duration, error)) {
-	var took [5]time.Duration
-	cost := r.costOf(t, name, items*len(took), func() (err error) {
-		for i := 0; i < len(took) && err == nil; i++ {
-			took[i], err = work()
+	samples := make([]sample, repeats)
+	cost := r.costOf(t, name, items*repeats, func() (err error) {
+		for i := 0; i < repeats && err == nil; i++ {
+			samples[i].took, err = work()
 		}
 		return err
 	})
-	slices.Sort(took[:])
-	r.row(t, measure, fmt.Sprintf("%s (%.2g to %.2g)", inSeconds(took[len(took)/2]), took[0].Seconds(), took[len(took)-1].Seconds()), target, cost)
+	for i := range samples {
+		samples[i].cost = cost
+	}
+	r.median(t, measure, target, samples)
+}
+
+func (r *scaleRig) median(t *testing.T, measure, target string, samples []sample) {
+	slices.SortFunc(samples, func(a, b sample) int { return cmp.Compare(a.took, b.took) })
+	middle, least, most := samples[len(samples)/2], samples[0].took, samples[len(samples)-1].took
+	r.row(t, measure, fmt.Sprintf("%s (%.3g to %.3g)", inSeconds(middle.took), least.Seconds(), most.Seconds()), target, middle.cost)
 }
 
 // failOver kills the leader, and times the return of all agents. Then it may start that master again.

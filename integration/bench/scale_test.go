@@ -37,6 +37,9 @@ var (
 	scaleIdle         = flag.Duration("idle", 10*time.Second, "how long the idle leader is watched")
 )
 
+// settling is how long the last roll calls and acknowledgements of a launch may take, and a snapshot that waited for it.
+const settling = 3 * time.Second
+
 // TestScale measures the masters. It fails only if they do not hold.
 func TestScale(t *testing.T) {
 	// The load shares the cores with the masters, and has memory to spare.
@@ -126,10 +129,12 @@ func fleetRows(t *testing.T, table *scaleTable) {
 	r := newScaleRig(t, table, agents, codec.Protobuf)
 	size := fmt.Sprintf("%s agents and %s tasks", counted(agents), counted(tasks))
 	var app []*bench.Framework
+	var launches []sample
 	fill := func(t *testing.T) {
 		if app == nil {
 			app = r.subscribe(t, 1)
-			r.launch(t, "fleet", app, bench.Plan{Tasks: tasks, AppsPerAgent: 1, Window: bench.SustainedWindow})
+			launched, cost := r.launch(t, "fleet", app, bench.Plan{Tasks: tasks, AppsPerAgent: 1, Window: bench.SustainedWindow})
+			launches = append(launches, sample{launched.Acknowledged, cost})
 		}
 	}
 
@@ -149,9 +154,15 @@ func fleetRows(t *testing.T, table *scaleTable) {
 		readRows(t, r, tasks)
 	})
 	t.Run("teardown", func(t *testing.T) {
-		fill(t)
-		r.timed(t, "teardown", "Teardown until all is confirmed, at "+size, "2 s", tasks, func() (time.Duration, error) { return r.Teardown(app) })
-		app = nil
+		var teardowns []sample
+		for range repeats {
+			fill(t)
+			_, err := r.Idle(settling)
+			require.NoError(t, err)
+			teardowns, app = append(teardowns, r.sample(t, "teardown", tasks, func() (time.Duration, error) { return r.Teardown(app) })), nil
+		}
+		r.median(t, "Launches until running and acknowledged, at "+size, "", launches)
+		r.median(t, "Teardown until all is confirmed, at "+size, "2 s", teardowns)
 	})
 	t.Run("failover", func(t *testing.T) {
 		fill(t)
@@ -255,8 +266,7 @@ func heldRows(t *testing.T, table *scaleTable) {
 		r.row(t, "Of the leader's resident memory, clean pages of its Raft log and binary", counted(int(status.RssFile)/tasks)+" B", "", scaleCost{})
 	})
 	t.Run("idle", func(t *testing.T) {
-		// The last roll calls and acknowledgements settle within a heartbeat.
-		_, err := r.Idle(2 * time.Second)
+		_, err := r.Idle(settling)
 		require.NoError(t, err)
 		defer profileMasters(t, "idle", r.masters(t)[:2])()
 		idled, err := r.Idle(*scaleIdle)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/reeve/reeve/api/client"
 	"github.com/reeve/reeve/api/codec"
+	"github.com/reeve/reeve/api/heap"
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos/masterpb"
 	"github.com/reeve/reeve/api/transport"
@@ -69,6 +70,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		connections.Go(func() { h.connect(running, a) })
 	}
 	go h.beat(running)
+	go heap.Tend(running)
 	h.report(running, out)
 	connections.Wait()
 	if err = context.Cause(running); errors.Is(err, context.Canceled) {

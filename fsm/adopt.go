@@ -60,7 +60,7 @@ func (s *State) adoptUnit(node, app string, held *link.HeldUnit) {
 		s.setKill(unit, held.Unit.Kill)
 	}
 	if unit := s.Unit(node, key); !unit.IsExecutor && held.Latest != nil {
-		s.updateUnit(unit, PackUpdate(held.Latest))
+		s.updateUnit(unit, held.Latest.Pack())
 	}
 }
 

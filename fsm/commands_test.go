@@ -88,7 +88,7 @@ func linkUpdate(unit *Unit, state mesos.TaskState) *link.Update {
 }
 
 func report(unit *Unit, state mesos.TaskState) *fsmpb.Command {
-	updates := []*fsmpb.UnitUpdate{PackUpdate(linkUpdate(unit, state))}
+	updates := []*link.PackedUpdate{linkUpdate(unit, state).Pack()}
 	return &fsmpb.Command{Kind: &fsmpb.Command_Report{Report: &fsmpb.Report{Node: unit.Node, Updates: updates}}}
 }
 

@@ -88,32 +88,7 @@ func (u *Unit) sameWork(other *Unit) bool {
 		(u.traits() == other.traits() || proto.Equal(u.Traits(), other.Traits()))
 }
 
-// PackUpdate puts an agent's update into the form in which it is stored.
-func PackUpdate(update *link.Update) *fsmpb.UnitUpdate {
-	packed := &fsmpb.UnitUpdate{
-		Epoch: update.Key.GetEpoch(), Seq: update.Key.GetSeq(), Number: update.Number,
-		ExecutorEnded: update.ExecutorEnd != nil, WaitStatus: update.ExecutorEnd.GetWaitStatus(),
-		PeakMemoryBytes: update.PeakMemoryBytes, CpuNanos: update.CpuNanos,
-	}
-	if status := update.Status; status != nil {
-		packed.State, packed.Uuid, packed.Status = int32(status.GetState()), status.Uuid, packStatus(status)
-	}
-	return packed
-}
-
-// packStatus leaves out what a Unit and an Update say already.
-func packStatus(status *mesos.TaskStatus) []byte {
-	// The error is for a missing required field, which a decoded message cannot have.
-	packed, _ := (&mesos.TaskStatus{
-		TaskId: &mesos.TaskID{Value: new("")}, State: new(status.GetState()),
-		Message: status.Message, Source: status.Source, Reason: status.Reason, Data: status.Data, Timestamp: status.Timestamp,
-		Healthy: status.Healthy, CheckStatus: status.CheckStatus, Labels: status.Labels,
-		ContainerStatus: status.ContainerStatus, Limitation: status.Limitation,
-	}).MarshalVT()
-	return packed
-}
-
-func unpackUpdate(packed *fsmpb.UnitUpdate) (Update, bool) {
+func unpackUpdate(packed *link.PackedUpdate) (Update, bool) {
 	id, err := uuid.FromBytes(packed.GetUuid())
 	_, known := mesos.TaskState_name[packed.GetState()]
 	return Update{Number: packed.GetNumber(), UUID: id, State: mesos.TaskState(packed.GetState()), status: string(packed.GetStatus())},
@@ -172,9 +147,11 @@ func (u *Unit) Status(update Update) *mesos.TaskStatus {
 	}{}
 	status := &b.status
 	status.TaskId = &b.taskID
-	if update.status != "" {
-		_ = status.UnmarshalVT([]byte(update.status))
+	// These bytes are the agent's own, and a broken one must not cut the framework off from its updates.
+	if update.status != "" && status.UnmarshalVT([]byte(update.status)) != nil {
+		*status = mesos.TaskStatus{Message: new("The agent's account of this update cannot be read")}
 	}
+	status.Uuid = nil
 	// As in Mesos, a command task's executor has the task's ID.
 	b.task, b.agent, b.executor, b.state = u.ID, u.Node, cmp.Or(u.ExecutorID(), u.ID), update.State
 	b.taskID.Value, b.agentID.Value, b.executorID.Value = &b.task, &b.agent, &b.executor

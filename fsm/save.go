@@ -108,7 +108,7 @@ type unitWriter struct {
 	unit   fsmpb.UnitRecord
 	key    link.Key
 	packed fsmpb.PackedUnit
-	latest fsmpb.UnitUpdate
+	latest link.PackedUpdate
 	// resources is what packed has encoded.
 	resources resources.Set
 }
@@ -133,14 +133,14 @@ func (w *unitWriter) unitRecord(u *Unit) *fsmpb.Record {
 		r.Latest.PeakMemoryBytes, r.Latest.CpuNanos = u.Usage.PeakMemoryBytes, uint64(u.Usage.CPU)
 	}
 	for i := range u.Pending {
-		r.Pending = append(r.Pending, fillUpdate(&fsmpb.UnitUpdate{}, &u.Pending[i]))
+		r.Pending = append(r.Pending, fillUpdate(&link.PackedUpdate{}, &u.Pending[i]))
 	}
 	w.kind.Unit, w.record.Kind = r, &w.kind
 	return &w.record
 }
 
-func fillUpdate(record *fsmpb.UnitUpdate, u *Update) *fsmpb.UnitUpdate {
-	*record = fsmpb.UnitUpdate{Number: u.Number, State: int32(u.State), Uuid: u.UUID[:], Status: append(record.Status[:0], u.status...)}
+func fillUpdate(record *link.PackedUpdate, u *Update) *link.PackedUpdate {
+	*record = link.PackedUpdate{Number: u.Number, State: int32(u.State), Uuid: u.UUID[:], Status: append(record.Status[:0], u.status...)}
 	return record
 }
 

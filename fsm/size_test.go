@@ -45,7 +45,7 @@ func heldState(b *testing.B, agents int) *State {
 			apply(&fsmpb.Command{Kind: &fsmpb.Command_Accept{Accept: &fsmpb.Accept{App: app, Node: node, Role: "*", Offered: need, Steps: []*fsmpb.Accept_Step{
 				{Kind: &fsmpb.Accept_Step_Launch{Launch: &fsmpb.Launch{Tasks: []*fsmpb.PackedUnit{task}}}},
 			}}}})
-			apply(&fsmpb.Command{Kind: &fsmpb.Command_Report{Report: &fsmpb.Report{Node: node, Updates: []*fsmpb.UnitUpdate{
+			apply(&fsmpb.Command{Kind: &fsmpb.Command_Report{Report: &fsmpb.Report{Node: node, Updates: []*link.PackedUpdate{
 				{Epoch: 1, Seq: seq, Number: 1, State: int32(mesos.TaskState_TASK_RUNNING), Uuid: id[:], Status: status},
 			}}}})
 			apply(&fsmpb.Command{Kind: &fsmpb.Command_Acknowledge{Acknowledge: &fsmpb.Acknowledge{Node: node, Epoch: 1, Seq: seq, Number: 1}}})

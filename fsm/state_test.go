@@ -242,3 +242,18 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEndWhoseStatusCannotBeReadIsStillToldAsAnEnd(t *testing.T) {
+	s := running(t)
+	end := report(s.Task(firstApp, "a"), mesos.TaskState_TASK_FAILED)
+	update := end.GetReport().Updates[0]
+	update.Status = append(update.Status, "\x6a\x02\x22\x00"...) // a container ID without its required value
+	do(s, end)
+	task := s.Task(firstApp, "a")
+	status := task.Status(task.Latest)
+	_, err := status.MarshalVT()
+	require.NoError(t, err)
+	assert.Equal(t, mesos.TaskState_TASK_FAILED, status.GetState())
+	assert.Equal(t, "a", status.GetTaskId().GetValue())
+	assert.Contains(t, status.GetMessage(), "cannot be read")
+}

@@ -73,13 +73,13 @@ func onlyAmounts(set resources.Set) bool { return set.Add(set).Sub(set) == set }
 
 func (s *State) report(c *fsmpb.Report) {
 	for _, reported := range c.Updates {
-		s.updateUnit(s.Unit(c.Node, link.UnitKey{Epoch: reported.Epoch, Seq: reported.Seq}), reported)
+		s.updateUnit(s.Unit(c.Node, reported.Unit()), reported)
 	}
 	s.finishDrain(c.Node)
 }
 
 // updateUnit takes an agent's report, unless it is old news or a state that the framework does not know.
-func (s *State) updateUnit(unit *Unit, reported *fsmpb.UnitUpdate) {
+func (s *State) updateUnit(unit *Unit, reported *link.PackedUpdate) {
 	switch {
 	case unit == nil || unit.Ended() || unit.IsExecutor != reported.ExecutorEnded:
 	case unit.IsExecutor:
@@ -144,7 +144,7 @@ func (s *State) endExecutor(executor *Unit, waitStatus int32) {
 // endUnits ends an agent's chosen live units in the masters' own name. The
 // updates have uuids, so that they are redelivered like any other end.
 func (s *State) endUnits(node string, chosen func(*Unit) bool, state mesos.TaskState, reason mesos.TaskStatus_Reason, message string) {
-	status := packStatus(&mesos.TaskStatus{
+	status := link.PackStatus(&mesos.TaskStatus{
 		Source: mesos.TaskStatus_SOURCE_MASTER.Enum(), Reason: &reason, Message: &message, Timestamp: new(s.Wall.Seconds()),
 	})
 	for _, unit := range s.liveUnitsOn(node) {
@@ -241,7 +241,7 @@ func (s *State) setKill(unit *Unit, order *link.Kill) {
 	s.emitUnit(UnitKilled, unit)
 }
 
-func unpackUsage(packed *fsmpb.UnitUpdate) *Usage {
+func unpackUsage(packed *link.PackedUpdate) *Usage {
 	if packed.GetPeakMemoryBytes() == 0 && packed.GetCpuNanos() == 0 {
 		return nil
 	}

@@ -22,7 +22,6 @@ type arrival struct {
 	conn    leader.ConnID
 	link    *agentLink
 	message []byte
-	up      link.Up
 }
 
 // ServeAgent speaks the agent link on a connection until it ends. A follower only keeps it warm.
@@ -57,7 +56,7 @@ func (m *Master) ServeAgent(conn net.Conn) {
 // receive takes all agents' frames. When thousands speak at once, their goroutines sleep with
 // small stacks, ahead of neither Raft for a processor nor a scheduler for the lock.
 func (m *Master) receive() {
-	turn := make([]arrival, 0, turnFrames)
+	turn, ups := make([]arrival, 0, turnFrames), make([]link.Up, turnFrames)
 	for {
 		select {
 		case first := <-m.arrivals:
@@ -65,17 +64,19 @@ func (m *Master) receive() {
 		case <-m.running.Done():
 			return
 		}
-		for i := range turn {
-			if a := &turn[i]; a.up.UnmarshalVT(a.message) != nil {
-				a.up.Body = nil
+		for i, a := range turn {
+			if err := ups[i].UnmarshalVT(a.message); err != nil {
+				m.log.Debug("an agent sent a damaged frame", "peer", a.link.conn.RemoteAddr(), "error", err)
+				ups[i].Body = nil
 				a.link.close()
 			}
 		}
 		m.tellLeader(func() {}, func(l *leader.Leader) {
-			for i := range turn {
-				l.Receive(turn[i].conn, &turn[i].up)
+			for i, a := range turn {
+				l.Receive(a.conn, &ups[i])
 			}
 		})
+		clear(ups[:len(turn)])
 		clear(turn)
 		turn = turn[:0]
 	}

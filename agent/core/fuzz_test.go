@@ -45,7 +45,7 @@ func FuzzFramesFromTheLeader(f *testing.F) {
 			Kills: []*link.Kill{{Key: key(3), Revision: 1, GraceNanos: new(int64(5))}}, Stop: []string{"other"}, HardStop: []string{"app"},
 			ListTasks: []string{"app"}, Tokens: []*link.UploadToken{{App: "app", Token: "token"}}, WantList: true, HasList: new(uint64(1)),
 		}}},
-		{Body: &link.Down_Committed{Committed: &link.Committed{Updates: []*link.Committed_Entry{{Key: key(1), Number: 9}}}}},
+		{Body: &link.Down_Committed{Committed: &link.Committed{Updates: []*link.Committed_Entry{{Epoch: key(1).Epoch, Seq: 1, Number: 9}}}}},
 		{Body: &link.Down_ExecutorMessage{ExecutorMessage: &link.ExecutorMessage{App: "other", ExecutorId: "executor", Data: []byte("data")}}},
 		{Body: &link.Down_Lead{Lead: &link.Lead{ClusterId: "cluster", Masters: []string{master}}}},
 		{Body: &link.Down_Rejected{Rejected: &link.Rejected{Message: "no", Gone: true}}},

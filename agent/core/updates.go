@@ -166,7 +166,7 @@ func (c *Core) resendUpdates(fresh bool) {
 }
 
 func (c *Core) sendUpdates() {
-	var updates []*link.Update
+	var updates []*link.PackedUpdate
 	size := 0
 	flush := func() {
 		c.send(&link.Up{Body: &link.Up_Updates{Updates: &link.Updates{Updates: updates}}})
@@ -184,8 +184,9 @@ func (c *Core) sendUpdates() {
 				box.resendAt = c.now.Uptime + box.backoff
 			}
 			box.sent = update.Number
-			updates = append(updates, update)
-			if size += update.SizeVT(); size >= updatesBytes {
+			packed := update.Pack()
+			updates = append(updates, packed)
+			if size += packed.SizeVT(); size >= updatesBytes {
 				flush()
 			}
 		}
@@ -198,7 +199,7 @@ func (c *Core) sendUpdates() {
 
 func (c *Core) committed(frame *link.Committed) {
 	for _, entry := range frame.Updates {
-		u := c.units[entry.GetKey().Value()]
+		u := c.units[entry.Unit()]
 		if u == nil {
 			continue
 		}

@@ -298,15 +298,24 @@ func (w *world) hear(frame *link.Up) {
 			w.order(&link.Orders{})
 		}
 	case *link.Up_Updates:
-		committed := &link.Committed{}
 		for _, update := range body.Updates.Updates {
-			w.take(update)
-			committed.Updates = append(committed.Updates, &link.Committed_Entry{Key: update.Key, Number: update.Number})
+			w.take(w.unpack(update))
 		}
 		if !w.leaderDeaf {
-			w.down(&link.Down{Body: &link.Down_Committed{Committed: committed}})
+			w.down(&link.Down{Body: &link.Down_Committed{Committed: body.Updates.Receipt()}})
 		}
 	}
+}
+
+func (w *world) unpack(packed *link.PackedUpdate) *link.Update {
+	update := &link.Update{Key: packed.Unit().Proto(), Number: packed.Number, PeakMemoryBytes: packed.PeakMemoryBytes, CpuNanos: packed.CpuNanos}
+	if packed.ExecutorEnded {
+		update.ExecutorEnd = &link.ExecutorEnd{WaitStatus: packed.WaitStatus}
+		return update
+	}
+	update.Status = &mesos.TaskStatus{Uuid: packed.Uuid}
+	require.NoError(w.t, update.Status.UnmarshalVT(packed.Status))
+	return update
 }
 
 func isEnd(update *link.Update) bool {

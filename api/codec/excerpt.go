@@ -37,7 +37,7 @@ func (e Excerpt) check(seen map[*plan]bool) {
 	}
 }
 
-// Append adds the fields as AppendJSON would, each followed by a comma. encoded is what a generated encoder wrote.
+// Append adds the fields as AppendJSON would, each followed by a comma. Whatever encoded holds, the JSON is well formed.
 func (e Excerpt) Append(buf []byte, encoded string) []byte {
 	return e.append(buf, unsafe.Slice(unsafe.StringData(encoded), len(encoded)))
 }
@@ -55,7 +55,7 @@ func (e Excerpt) append(buf, encoded []byte) []byte {
 	for _, f := range e.fields {
 		count, number := 0, f.desc.Number()
 		for _, value := range values {
-			if value.number != number || f.enum != nil && f.names[int32(value.bits)] == "" {
+			if value.number != number || count > 0 && f.shape != list || f.enum != nil && f.names[int32(value.bits)] == "" {
 				continue
 			}
 			if count++; count == 1 {

@@ -1,6 +1,8 @@
 package codec
 
 import (
+	"bytes"
+	"encoding/json"
 	"math/rand/v2"
 	"testing"
 
@@ -22,5 +24,20 @@ func TestAnExcerptIsWhatTheEncoderWrites(t *testing.T) {
 			ContainerStatus: s.ContainerStatus, UnreachableTime: s.UnreachableTime,
 		})
 		require.JSONEq(t, string(want), string(closeWith(excerpt.Append([]byte("{"), string(encoded)), '}')))
+	}
+}
+
+func TestAnExcerptOfDamagedBytesIsStillJSON(t *testing.T) {
+	excerpt := NewExcerpt(&mesos.TaskStatus{}, "state", "timestamp", "healthy", "labels", "container_status")
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 2000 {
+		s := &mesos.TaskStatus{}
+		randomise(random, s.ProtoReflect())
+		once, err := s.MarshalVT()
+		require.NoError(t, err)
+		encoded := bytes.Repeat(once, 2)
+		encoded[random.IntN(len(encoded))] = byte(random.Uint32())
+		written := closeWith(excerpt.Append([]byte("{"), string(encoded)), '}')
+		require.True(t, json.Valid(written), "%s", written)
 	}
 }

@@ -1886,17 +1886,135 @@ func (x *ExecutorEnd) GetWaitStatus() int32 {
 	return 0
 }
 
+// PackedUpdate is an Update as the masters store it. They pass it on without decoding its status.
+type PackedUpdate struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Epoch  uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Seq    uint64                 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
+	Number uint64                 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	State  int32                  `protobuf:"varint,4,opt,name=state,proto3" json:"state,omitempty"`
+	Uuid   []byte                 `protobuf:"bytes,5,opt,name=uuid,proto3" json:"uuid,omitempty"`
+	// A TaskStatus without its IDs and uuid.
+	Status          []byte `protobuf:"bytes,6,opt,name=status,proto3" json:"status,omitempty"`
+	ExecutorEnded   bool   `protobuf:"varint,7,opt,name=executor_ended,json=executorEnded,proto3" json:"executor_ended,omitempty"`
+	WaitStatus      int32  `protobuf:"varint,8,opt,name=wait_status,json=waitStatus,proto3" json:"wait_status,omitempty"`
+	PeakMemoryBytes uint64 `protobuf:"varint,9,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
+	CpuNanos        uint64 `protobuf:"varint,10,opt,name=cpu_nanos,json=cpuNanos,proto3" json:"cpu_nanos,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *PackedUpdate) Reset() {
+	*x = PackedUpdate{}
+	mi := &file_api_link_link_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackedUpdate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackedUpdate) ProtoMessage() {}
+
+func (x *PackedUpdate) ProtoReflect() protoreflect.Message {
+	mi := &file_api_link_link_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackedUpdate.ProtoReflect.Descriptor instead.
+func (*PackedUpdate) Descriptor() ([]byte, []int) {
+	return file_api_link_link_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *PackedUpdate) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *PackedUpdate) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *PackedUpdate) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *PackedUpdate) GetState() int32 {
+	if x != nil {
+		return x.State
+	}
+	return 0
+}
+
+func (x *PackedUpdate) GetUuid() []byte {
+	if x != nil {
+		return x.Uuid
+	}
+	return nil
+}
+
+func (x *PackedUpdate) GetStatus() []byte {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *PackedUpdate) GetExecutorEnded() bool {
+	if x != nil {
+		return x.ExecutorEnded
+	}
+	return false
+}
+
+func (x *PackedUpdate) GetWaitStatus() int32 {
+	if x != nil {
+		return x.WaitStatus
+	}
+	return 0
+}
+
+func (x *PackedUpdate) GetPeakMemoryBytes() uint64 {
+	if x != nil {
+		return x.PeakMemoryBytes
+	}
+	return 0
+}
+
+func (x *PackedUpdate) GetCpuNanos() uint64 {
+	if x != nil {
+		return x.CpuNanos
+	}
+	return 0
+}
+
 // Updates lists each unit's updates in order.
 type Updates struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Updates       []*Update              `protobuf:"bytes,1,rep,name=updates,proto3" json:"updates,omitempty"`
+	Updates       []*PackedUpdate        `protobuf:"bytes,1,rep,name=updates,proto3" json:"updates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Updates) Reset() {
 	*x = Updates{}
-	mi := &file_api_link_link_proto_msgTypes[23]
+	mi := &file_api_link_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2026,7 @@ func (x *Updates) String() string {
 func (*Updates) ProtoMessage() {}
 
 func (x *Updates) ProtoReflect() protoreflect.Message {
-	mi := &file_api_link_link_proto_msgTypes[23]
+	mi := &file_api_link_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,10 +2039,10 @@ func (x *Updates) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Updates.ProtoReflect.Descriptor instead.
 func (*Updates) Descriptor() ([]byte, []int) {
-	return file_api_link_link_proto_rawDescGZIP(), []int{23}
+	return file_api_link_link_proto_rawDescGZIP(), []int{24}
 }
 
-func (x *Updates) GetUpdates() []*Update {
+func (x *Updates) GetUpdates() []*PackedUpdate {
 	if x != nil {
 		return x.Updates
 	}
@@ -1941,7 +2059,7 @@ type Committed struct {
 
 func (x *Committed) Reset() {
 	*x = Committed{}
-	mi := &file_api_link_link_proto_msgTypes[24]
+	mi := &file_api_link_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2071,7 @@ func (x *Committed) String() string {
 func (*Committed) ProtoMessage() {}
 
 func (x *Committed) ProtoReflect() protoreflect.Message {
-	mi := &file_api_link_link_proto_msgTypes[24]
+	mi := &file_api_link_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2084,7 @@ func (x *Committed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Committed.ProtoReflect.Descriptor instead.
 func (*Committed) Descriptor() ([]byte, []int) {
-	return file_api_link_link_proto_rawDescGZIP(), []int{24}
+	return file_api_link_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Committed) GetUpdates() []*Committed_Entry {
@@ -1988,7 +2106,7 @@ type ExecutorMessage struct {
 
 func (x *ExecutorMessage) Reset() {
 	*x = ExecutorMessage{}
-	mi := &file_api_link_link_proto_msgTypes[25]
+	mi := &file_api_link_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2118,7 @@ func (x *ExecutorMessage) String() string {
 func (*ExecutorMessage) ProtoMessage() {}
 
 func (x *ExecutorMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_api_link_link_proto_msgTypes[25]
+	mi := &file_api_link_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2131,7 @@ func (x *ExecutorMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecutorMessage.ProtoReflect.Descriptor instead.
 func (*ExecutorMessage) Descriptor() ([]byte, []int) {
-	return file_api_link_link_proto_rawDescGZIP(), []int{25}
+	return file_api_link_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ExecutorMessage) GetApp() string {
@@ -2047,7 +2165,7 @@ type TaskList_Entry struct {
 
 func (x *TaskList_Entry) Reset() {
 	*x = TaskList_Entry{}
-	mi := &file_api_link_link_proto_msgTypes[26]
+	mi := &file_api_link_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2177,7 @@ func (x *TaskList_Entry) String() string {
 func (*TaskList_Entry) ProtoMessage() {}
 
 func (x *TaskList_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_api_link_link_proto_msgTypes[26]
+	mi := &file_api_link_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2091,15 +2209,16 @@ func (x *TaskList_Entry) GetKillRevision() uint32 {
 
 type Committed_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Number        uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Seq           uint64                 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
+	Number        uint64                 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Committed_Entry) Reset() {
 	*x = Committed_Entry{}
-	mi := &file_api_link_link_proto_msgTypes[27]
+	mi := &file_api_link_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2230,7 @@ func (x *Committed_Entry) String() string {
 func (*Committed_Entry) ProtoMessage() {}
 
 func (x *Committed_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_api_link_link_proto_msgTypes[27]
+	mi := &file_api_link_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,14 +2243,21 @@ func (x *Committed_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Committed_Entry.ProtoReflect.Descriptor instead.
 func (*Committed_Entry) Descriptor() ([]byte, []int) {
-	return file_api_link_link_proto_rawDescGZIP(), []int{24, 0}
+	return file_api_link_link_proto_rawDescGZIP(), []int{25, 0}
 }
 
-func (x *Committed_Entry) GetKey() *Key {
+func (x *Committed_Entry) GetEpoch() uint64 {
 	if x != nil {
-		return x.Key
+		return x.Epoch
 	}
-	return nil
+	return 0
+}
+
+func (x *Committed_Entry) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
 }
 
 func (x *Committed_Entry) GetNumber() uint64 {
@@ -2282,14 +2408,28 @@ const file_api_link_link_proto_rawDesc = "" +
 	"\tcpu_nanos\x18\x06 \x01(\x04R\bcpuNanos\".\n" +
 	"\vExecutorEnd\x12\x1f\n" +
 	"\vwait_status\x18\x01 \x01(\x05R\n" +
-	"waitStatus\"7\n" +
-	"\aUpdates\x12,\n" +
-	"\aupdates\x18\x01 \x03(\v2\x12.reeve.link.UpdateR\aupdates\"\x86\x01\n" +
+	"waitStatus\"\xa1\x02\n" +
+	"\fPackedUpdate\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\x05R\x05state\x12\x12\n" +
+	"\x04uuid\x18\x05 \x01(\fR\x04uuid\x12\x16\n" +
+	"\x06status\x18\x06 \x01(\fR\x06status\x12%\n" +
+	"\x0eexecutor_ended\x18\a \x01(\bR\rexecutorEnded\x12\x1f\n" +
+	"\vwait_status\x18\b \x01(\x05R\n" +
+	"waitStatus\x12*\n" +
+	"\x11peak_memory_bytes\x18\t \x01(\x04R\x0fpeakMemoryBytes\x12\x1b\n" +
+	"\tcpu_nanos\x18\n" +
+	" \x01(\x04R\bcpuNanos\"=\n" +
+	"\aUpdates\x122\n" +
+	"\aupdates\x18\x01 \x03(\v2\x18.reeve.link.PackedUpdateR\aupdates\"\x8b\x01\n" +
 	"\tCommitted\x125\n" +
-	"\aupdates\x18\x01 \x03(\v2\x1b.reeve.link.Committed.EntryR\aupdates\x1aB\n" +
-	"\x05Entry\x12!\n" +
-	"\x03key\x18\x01 \x01(\v2\x0f.reeve.link.KeyR\x03key\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"X\n" +
+	"\aupdates\x18\x01 \x03(\v2\x1b.reeve.link.Committed.EntryR\aupdates\x1aG\n" +
+	"\x05Entry\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x04R\x06number\"X\n" +
 	"\x0fExecutorMessage\x12\x10\n" +
 	"\x03app\x18\x01 \x01(\tR\x03app\x12\x1f\n" +
 	"\vexecutor_id\x18\x02 \x01(\tR\n" +
@@ -2313,7 +2453,7 @@ func file_api_link_link_proto_rawDescGZIP() []byte {
 }
 
 var file_api_link_link_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_link_link_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_api_link_link_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_api_link_link_proto_goTypes = []any{
 	(Phase)(0),                  // 0: reeve.link.Phase
 	(Kill_Cause)(0),             // 1: reeve.link.Kill.Cause
@@ -2340,16 +2480,17 @@ var file_api_link_link_proto_goTypes = []any{
 	(*TaskList)(nil),            // 22: reeve.link.TaskList
 	(*Update)(nil),              // 23: reeve.link.Update
 	(*ExecutorEnd)(nil),         // 24: reeve.link.ExecutorEnd
-	(*Updates)(nil),             // 25: reeve.link.Updates
-	(*Committed)(nil),           // 26: reeve.link.Committed
-	(*ExecutorMessage)(nil),     // 27: reeve.link.ExecutorMessage
-	(*TaskList_Entry)(nil),      // 28: reeve.link.TaskList.Entry
-	(*Committed_Entry)(nil),     // 29: reeve.link.Committed.Entry
-	(*mesos.AgentInfo)(nil),     // 30: mesos.v1.AgentInfo
-	(*mesos.FrameworkInfo)(nil), // 31: mesos.v1.FrameworkInfo
-	(*mesos.TaskInfo)(nil),      // 32: mesos.v1.TaskInfo
-	(*mesos.ExecutorInfo)(nil),  // 33: mesos.v1.ExecutorInfo
-	(*mesos.TaskStatus)(nil),    // 34: mesos.v1.TaskStatus
+	(*PackedUpdate)(nil),        // 25: reeve.link.PackedUpdate
+	(*Updates)(nil),             // 26: reeve.link.Updates
+	(*Committed)(nil),           // 27: reeve.link.Committed
+	(*ExecutorMessage)(nil),     // 28: reeve.link.ExecutorMessage
+	(*TaskList_Entry)(nil),      // 29: reeve.link.TaskList.Entry
+	(*Committed_Entry)(nil),     // 30: reeve.link.Committed.Entry
+	(*mesos.AgentInfo)(nil),     // 31: mesos.v1.AgentInfo
+	(*mesos.FrameworkInfo)(nil), // 32: mesos.v1.FrameworkInfo
+	(*mesos.TaskInfo)(nil),      // 33: mesos.v1.TaskInfo
+	(*mesos.ExecutorInfo)(nil),  // 34: mesos.v1.ExecutorInfo
+	(*mesos.TaskStatus)(nil),    // 35: mesos.v1.TaskStatus
 }
 var file_api_link_link_proto_depIdxs = []int32{
 	5,  // 0: reeve.link.Down.lead:type_name -> reeve.link.Lead
@@ -2357,23 +2498,23 @@ var file_api_link_link_proto_depIdxs = []int32{
 	10, // 2: reeve.link.Down.rejected:type_name -> reeve.link.Rejected
 	14, // 3: reeve.link.Down.launches:type_name -> reeve.link.Launches
 	16, // 4: reeve.link.Down.orders:type_name -> reeve.link.Orders
-	26, // 5: reeve.link.Down.committed:type_name -> reeve.link.Committed
-	27, // 6: reeve.link.Down.executor_message:type_name -> reeve.link.ExecutorMessage
+	27, // 5: reeve.link.Down.committed:type_name -> reeve.link.Committed
+	28, // 6: reeve.link.Down.executor_message:type_name -> reeve.link.ExecutorMessage
 	6,  // 7: reeve.link.Up.register:type_name -> reeve.link.Register
 	18, // 8: reeve.link.Up.heartbeat:type_name -> reeve.link.Heartbeat
-	25, // 9: reeve.link.Up.updates:type_name -> reeve.link.Updates
+	26, // 9: reeve.link.Up.updates:type_name -> reeve.link.Updates
 	21, // 10: reeve.link.Up.task_lists:type_name -> reeve.link.TaskLists
-	27, // 11: reeve.link.Up.executor_message:type_name -> reeve.link.ExecutorMessage
-	30, // 12: reeve.link.Register.info:type_name -> mesos.v1.AgentInfo
+	28, // 11: reeve.link.Up.executor_message:type_name -> reeve.link.ExecutorMessage
+	31, // 12: reeve.link.Register.info:type_name -> mesos.v1.AgentInfo
 	2,  // 13: reeve.link.Register.watermark:type_name -> reeve.link.Key
 	7,  // 14: reeve.link.Register.inventory:type_name -> reeve.link.HeldApp
-	31, // 15: reeve.link.HeldApp.framework:type_name -> mesos.v1.FrameworkInfo
+	32, // 15: reeve.link.HeldApp.framework:type_name -> mesos.v1.FrameworkInfo
 	8,  // 16: reeve.link.HeldApp.units:type_name -> reeve.link.HeldUnit
 	11, // 17: reeve.link.HeldUnit.unit:type_name -> reeve.link.Unit
 	23, // 18: reeve.link.HeldUnit.latest:type_name -> reeve.link.Update
 	2,  // 19: reeve.link.Unit.key:type_name -> reeve.link.Key
-	32, // 20: reeve.link.Unit.task:type_name -> mesos.v1.TaskInfo
-	33, // 21: reeve.link.Unit.executor:type_name -> mesos.v1.ExecutorInfo
+	33, // 20: reeve.link.Unit.task:type_name -> mesos.v1.TaskInfo
+	34, // 21: reeve.link.Unit.executor:type_name -> mesos.v1.ExecutorInfo
 	2,  // 22: reeve.link.Unit.executor_key:type_name -> reeve.link.Key
 	15, // 23: reeve.link.Unit.kill:type_name -> reeve.link.Kill
 	2,  // 24: reeve.link.Unit.group:type_name -> reeve.link.Key
@@ -2381,7 +2522,7 @@ var file_api_link_link_proto_depIdxs = []int32{
 	2,  // 26: reeve.link.DestroyVolume.key:type_name -> reeve.link.Key
 	12, // 27: reeve.link.Launches.launches:type_name -> reeve.link.Launch
 	13, // 28: reeve.link.Launches.destroy_volumes:type_name -> reeve.link.DestroyVolume
-	31, // 29: reeve.link.Launches.frameworks:type_name -> mesos.v1.FrameworkInfo
+	32, // 29: reeve.link.Launches.frameworks:type_name -> mesos.v1.FrameworkInfo
 	2,  // 30: reeve.link.Kill.key:type_name -> reeve.link.Key
 	1,  // 31: reeve.link.Kill.cause:type_name -> reeve.link.Kill.Cause
 	15, // 32: reeve.link.Orders.kills:type_name -> reeve.link.Kill
@@ -2392,19 +2533,18 @@ var file_api_link_link_proto_depIdxs = []int32{
 	0,  // 37: reeve.link.AppEntry.phase:type_name -> reeve.link.Phase
 	2,  // 38: reeve.link.TaskLists.watermark:type_name -> reeve.link.Key
 	22, // 39: reeve.link.TaskLists.lists:type_name -> reeve.link.TaskList
-	28, // 40: reeve.link.TaskList.units:type_name -> reeve.link.TaskList.Entry
+	29, // 40: reeve.link.TaskList.units:type_name -> reeve.link.TaskList.Entry
 	2,  // 41: reeve.link.Update.key:type_name -> reeve.link.Key
-	34, // 42: reeve.link.Update.status:type_name -> mesos.v1.TaskStatus
+	35, // 42: reeve.link.Update.status:type_name -> mesos.v1.TaskStatus
 	24, // 43: reeve.link.Update.executor_end:type_name -> reeve.link.ExecutorEnd
-	23, // 44: reeve.link.Updates.updates:type_name -> reeve.link.Update
-	29, // 45: reeve.link.Committed.updates:type_name -> reeve.link.Committed.Entry
+	25, // 44: reeve.link.Updates.updates:type_name -> reeve.link.PackedUpdate
+	30, // 45: reeve.link.Committed.updates:type_name -> reeve.link.Committed.Entry
 	2,  // 46: reeve.link.TaskList.Entry.key:type_name -> reeve.link.Key
-	2,  // 47: reeve.link.Committed.Entry.key:type_name -> reeve.link.Key
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_api_link_link_proto_init() }
@@ -2440,7 +2580,7 @@ func file_api_link_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_link_link_proto_rawDesc), len(file_api_link_link_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

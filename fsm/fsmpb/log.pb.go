@@ -1486,7 +1486,7 @@ func (x *RegisterNode) GetGrace() int64 {
 type Report struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Updates       []*UnitUpdate          `protobuf:"bytes,2,rep,name=updates,proto3" json:"updates,omitempty"`
+	Updates       []*link.PackedUpdate   `protobuf:"bytes,2,rep,name=updates,proto3" json:"updates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1528,128 +1528,11 @@ func (x *Report) GetNode() string {
 	return ""
 }
 
-func (x *Report) GetUpdates() []*UnitUpdate {
+func (x *Report) GetUpdates() []*link.PackedUpdate {
 	if x != nil {
 		return x.Updates
 	}
 	return nil
-}
-
-type UnitUpdate struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Epoch  uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Seq    uint64                 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
-	Number uint64                 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
-	State  int32                  `protobuf:"varint,4,opt,name=state,proto3" json:"state,omitempty"`
-	Uuid   []byte                 `protobuf:"bytes,5,opt,name=uuid,proto3" json:"uuid,omitempty"`
-	// A TaskStatus without its IDs and uuid.
-	Status          []byte `protobuf:"bytes,6,opt,name=status,proto3" json:"status,omitempty"`
-	ExecutorEnded   bool   `protobuf:"varint,7,opt,name=executor_ended,json=executorEnded,proto3" json:"executor_ended,omitempty"`
-	WaitStatus      int32  `protobuf:"varint,8,opt,name=wait_status,json=waitStatus,proto3" json:"wait_status,omitempty"`
-	PeakMemoryBytes uint64 `protobuf:"varint,9,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
-	CpuNanos        uint64 `protobuf:"varint,10,opt,name=cpu_nanos,json=cpuNanos,proto3" json:"cpu_nanos,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
-}
-
-func (x *UnitUpdate) Reset() {
-	*x = UnitUpdate{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *UnitUpdate) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*UnitUpdate) ProtoMessage() {}
-
-func (x *UnitUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use UnitUpdate.ProtoReflect.Descriptor instead.
-func (*UnitUpdate) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *UnitUpdate) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *UnitUpdate) GetSeq() uint64 {
-	if x != nil {
-		return x.Seq
-	}
-	return 0
-}
-
-func (x *UnitUpdate) GetNumber() uint64 {
-	if x != nil {
-		return x.Number
-	}
-	return 0
-}
-
-func (x *UnitUpdate) GetState() int32 {
-	if x != nil {
-		return x.State
-	}
-	return 0
-}
-
-func (x *UnitUpdate) GetUuid() []byte {
-	if x != nil {
-		return x.Uuid
-	}
-	return nil
-}
-
-func (x *UnitUpdate) GetStatus() []byte {
-	if x != nil {
-		return x.Status
-	}
-	return nil
-}
-
-func (x *UnitUpdate) GetExecutorEnded() bool {
-	if x != nil {
-		return x.ExecutorEnded
-	}
-	return false
-}
-
-func (x *UnitUpdate) GetWaitStatus() int32 {
-	if x != nil {
-		return x.WaitStatus
-	}
-	return 0
-}
-
-func (x *UnitUpdate) GetPeakMemoryBytes() uint64 {
-	if x != nil {
-		return x.PeakMemoryBytes
-	}
-	return 0
-}
-
-func (x *UnitUpdate) GetCpuNanos() uint64 {
-	if x != nil {
-		return x.CpuNanos
-	}
-	return 0
 }
 
 type MarkUnreachable struct {
@@ -1661,7 +1544,7 @@ type MarkUnreachable struct {
 
 func (x *MarkUnreachable) Reset() {
 	*x = MarkUnreachable{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[18]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1556,7 @@ func (x *MarkUnreachable) String() string {
 func (*MarkUnreachable) ProtoMessage() {}
 
 func (x *MarkUnreachable) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[18]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1569,7 @@ func (x *MarkUnreachable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkUnreachable.ProtoReflect.Descriptor instead.
 func (*MarkUnreachable) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{18}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MarkUnreachable) GetNode() string {
@@ -1705,7 +1588,7 @@ type MarkGone struct {
 
 func (x *MarkGone) Reset() {
 	*x = MarkGone{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[19]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1600,7 @@ func (x *MarkGone) String() string {
 func (*MarkGone) ProtoMessage() {}
 
 func (x *MarkGone) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[19]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1613,7 @@ func (x *MarkGone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkGone.ProtoReflect.Descriptor instead.
 func (*MarkGone) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{19}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MarkGone) GetNode() string {
@@ -1751,7 +1634,7 @@ type LoseUnits struct {
 
 func (x *LoseUnits) Reset() {
 	*x = LoseUnits{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[20]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +1646,7 @@ func (x *LoseUnits) String() string {
 func (*LoseUnits) ProtoMessage() {}
 
 func (x *LoseUnits) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[20]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +1659,7 @@ func (x *LoseUnits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoseUnits.ProtoReflect.Descriptor instead.
 func (*LoseUnits) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{20}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LoseUnits) GetNode() string {
@@ -1806,7 +1689,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[21]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +1701,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[21]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +1714,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{21}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Release) GetNode() string {
@@ -1875,7 +1758,7 @@ type BookStray struct {
 
 func (x *BookStray) Reset() {
 	*x = BookStray{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[22]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +1770,7 @@ func (x *BookStray) String() string {
 func (*BookStray) ProtoMessage() {}
 
 func (x *BookStray) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[22]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +1783,7 @@ func (x *BookStray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookStray.ProtoReflect.Descriptor instead.
 func (*BookStray) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{22}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BookStray) GetNode() string {
@@ -1936,7 +1819,7 @@ type RecordHardStop struct {
 
 func (x *RecordHardStop) Reset() {
 	*x = RecordHardStop{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[23]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +1831,7 @@ func (x *RecordHardStop) String() string {
 func (*RecordHardStop) ProtoMessage() {}
 
 func (x *RecordHardStop) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[23]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,7 +1844,7 @@ func (x *RecordHardStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordHardStop.ProtoReflect.Descriptor instead.
 func (*RecordHardStop) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{23}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RecordHardStop) GetNode() string {
@@ -2001,7 +1884,7 @@ type Tidy struct {
 
 func (x *Tidy) Reset() {
 	*x = Tidy{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[24]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +1896,7 @@ func (x *Tidy) String() string {
 func (*Tidy) ProtoMessage() {}
 
 func (x *Tidy) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[24]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +1909,7 @@ func (x *Tidy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tidy.ProtoReflect.Descriptor instead.
 func (*Tidy) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{24}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{23}
 }
 
 // ConvertResources is an operator's Operation on an agent's free resources.
@@ -2040,7 +1923,7 @@ type ConvertResources struct {
 
 func (x *ConvertResources) Reset() {
 	*x = ConvertResources{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[25]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +1935,7 @@ func (x *ConvertResources) String() string {
 func (*ConvertResources) ProtoMessage() {}
 
 func (x *ConvertResources) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[25]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +1948,7 @@ func (x *ConvertResources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertResources.ProtoReflect.Descriptor instead.
 func (*ConvertResources) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{25}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ConvertResources) GetNode() string {
@@ -2094,7 +1977,7 @@ type SetNodeMode struct {
 
 func (x *SetNodeMode) Reset() {
 	*x = SetNodeMode{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[26]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +1989,7 @@ func (x *SetNodeMode) String() string {
 func (*SetNodeMode) ProtoMessage() {}
 
 func (x *SetNodeMode) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[26]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2002,7 @@ func (x *SetNodeMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNodeMode.ProtoReflect.Descriptor instead.
 func (*SetNodeMode) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{26}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SetNodeMode) GetNode() string {
@@ -2155,7 +2038,7 @@ type SetRoles struct {
 
 func (x *SetRoles) Reset() {
 	*x = SetRoles{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[27]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2167,7 +2050,7 @@ func (x *SetRoles) String() string {
 func (*SetRoles) ProtoMessage() {}
 
 func (x *SetRoles) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[27]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2180,7 +2063,7 @@ func (x *SetRoles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRoles.ProtoReflect.Descriptor instead.
 func (*SetRoles) Descriptor() ([]byte, []int) {
-	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{27}
+	return file_fsm_fsmpb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetRoles) GetWeights() []*mesos.WeightInfo {
@@ -2210,7 +2093,7 @@ type Accept_Step struct {
 
 func (x *Accept_Step) Reset() {
 	*x = Accept_Step{}
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[28]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2105,7 @@ func (x *Accept_Step) String() string {
 func (*Accept_Step) ProtoMessage() {}
 
 func (x *Accept_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_fsm_fsmpb_log_proto_msgTypes[28]
+	mi := &file_fsm_fsmpb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,24 +2280,10 @@ const file_fsm_fsmpb_log_proto_rawDesc = "" +
 	"\x04uuid\x18\x03 \x01(\fR\x04uuid\"V\n" +
 	"\fRegisterNode\x120\n" +
 	"\bregister\x18\x01 \x01(\v2\x14.reeve.link.RegisterR\bregister\x12\x14\n" +
-	"\x05grace\x18\x02 \x01(\x03R\x05grace\"M\n" +
+	"\x05grace\x18\x02 \x01(\x03R\x05grace\"P\n" +
 	"\x06Report\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\x12/\n" +
-	"\aupdates\x18\x02 \x03(\v2\x15.reeve.fsm.UnitUpdateR\aupdates\"\x9f\x02\n" +
-	"\n" +
-	"UnitUpdate\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
-	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
-	"\x05state\x18\x04 \x01(\x05R\x05state\x12\x12\n" +
-	"\x04uuid\x18\x05 \x01(\fR\x04uuid\x12\x16\n" +
-	"\x06status\x18\x06 \x01(\fR\x06status\x12%\n" +
-	"\x0eexecutor_ended\x18\a \x01(\bR\rexecutorEnded\x12\x1f\n" +
-	"\vwait_status\x18\b \x01(\x05R\n" +
-	"waitStatus\x12*\n" +
-	"\x11peak_memory_bytes\x18\t \x01(\x04R\x0fpeakMemoryBytes\x12\x1b\n" +
-	"\tcpu_nanos\x18\n" +
-	" \x01(\x04R\bcpuNanos\"%\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x122\n" +
+	"\aupdates\x18\x02 \x03(\v2\x18.reeve.link.PackedUpdateR\aupdates\"%\n" +
 	"\x0fMarkUnreachable\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\"\x1e\n" +
 	"\bMarkGone\x12\x12\n" +
@@ -2466,7 +2335,7 @@ func file_fsm_fsmpb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_fsm_fsmpb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fsm_fsmpb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_fsm_fsmpb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_fsm_fsmpb_log_proto_goTypes = []any{
 	(FinishCause)(0),             // 0: reeve.fsm.FinishCause
 	(*Entry)(nil),                // 1: reeve.fsm.Entry
@@ -2486,29 +2355,29 @@ var file_fsm_fsmpb_log_proto_goTypes = []any{
 	(*AcknowledgeOperation)(nil), // 15: reeve.fsm.AcknowledgeOperation
 	(*RegisterNode)(nil),         // 16: reeve.fsm.RegisterNode
 	(*Report)(nil),               // 17: reeve.fsm.Report
-	(*UnitUpdate)(nil),           // 18: reeve.fsm.UnitUpdate
-	(*MarkUnreachable)(nil),      // 19: reeve.fsm.MarkUnreachable
-	(*MarkGone)(nil),             // 20: reeve.fsm.MarkGone
-	(*LoseUnits)(nil),            // 21: reeve.fsm.LoseUnits
-	(*Release)(nil),              // 22: reeve.fsm.Release
-	(*BookStray)(nil),            // 23: reeve.fsm.BookStray
-	(*RecordHardStop)(nil),       // 24: reeve.fsm.RecordHardStop
-	(*Tidy)(nil),                 // 25: reeve.fsm.Tidy
-	(*ConvertResources)(nil),     // 26: reeve.fsm.ConvertResources
-	(*SetNodeMode)(nil),          // 27: reeve.fsm.SetNodeMode
-	(*SetRoles)(nil),             // 28: reeve.fsm.SetRoles
-	(*Accept_Step)(nil),          // 29: reeve.fsm.Accept.Step
-	nil,                          // 30: reeve.fsm.TaskTraits.LimitsEntry
-	(*mesos.FrameworkInfo)(nil),  // 31: mesos.v1.FrameworkInfo
-	(*mesos.CommandInfo)(nil),    // 32: mesos.v1.CommandInfo
-	(*mesos.CheckInfo)(nil),      // 33: mesos.v1.CheckInfo
-	(*mesos.DurationInfo)(nil),   // 34: mesos.v1.DurationInfo
-	(*mesos.Labels)(nil),         // 35: mesos.v1.Labels
-	(*mesos.DiscoveryInfo)(nil),  // 36: mesos.v1.DiscoveryInfo
-	(*mesos.ContainerInfo)(nil),  // 37: mesos.v1.ContainerInfo
-	(*mesos.HealthCheck)(nil),    // 38: mesos.v1.HealthCheck
-	(*mesos.KillPolicy)(nil),     // 39: mesos.v1.KillPolicy
-	(*link.Register)(nil),        // 40: reeve.link.Register
+	(*MarkUnreachable)(nil),      // 18: reeve.fsm.MarkUnreachable
+	(*MarkGone)(nil),             // 19: reeve.fsm.MarkGone
+	(*LoseUnits)(nil),            // 20: reeve.fsm.LoseUnits
+	(*Release)(nil),              // 21: reeve.fsm.Release
+	(*BookStray)(nil),            // 22: reeve.fsm.BookStray
+	(*RecordHardStop)(nil),       // 23: reeve.fsm.RecordHardStop
+	(*Tidy)(nil),                 // 24: reeve.fsm.Tidy
+	(*ConvertResources)(nil),     // 25: reeve.fsm.ConvertResources
+	(*SetNodeMode)(nil),          // 26: reeve.fsm.SetNodeMode
+	(*SetRoles)(nil),             // 27: reeve.fsm.SetRoles
+	(*Accept_Step)(nil),          // 28: reeve.fsm.Accept.Step
+	nil,                          // 29: reeve.fsm.TaskTraits.LimitsEntry
+	(*mesos.FrameworkInfo)(nil),  // 30: mesos.v1.FrameworkInfo
+	(*mesos.CommandInfo)(nil),    // 31: mesos.v1.CommandInfo
+	(*mesos.CheckInfo)(nil),      // 32: mesos.v1.CheckInfo
+	(*mesos.DurationInfo)(nil),   // 33: mesos.v1.DurationInfo
+	(*mesos.Labels)(nil),         // 34: mesos.v1.Labels
+	(*mesos.DiscoveryInfo)(nil),  // 35: mesos.v1.DiscoveryInfo
+	(*mesos.ContainerInfo)(nil),  // 36: mesos.v1.ContainerInfo
+	(*mesos.HealthCheck)(nil),    // 37: mesos.v1.HealthCheck
+	(*mesos.KillPolicy)(nil),     // 38: mesos.v1.KillPolicy
+	(*link.Register)(nil),        // 39: reeve.link.Register
+	(*link.PackedUpdate)(nil),    // 40: reeve.link.PackedUpdate
 	(*link.Key)(nil),             // 41: reeve.link.Key
 	(link.Phase)(0),              // 42: reeve.link.Phase
 	(*mesos.DrainConfig)(nil),    // 43: mesos.v1.DrainConfig
@@ -2528,32 +2397,32 @@ var file_fsm_fsmpb_log_proto_depIdxs = []int32{
 	15, // 8: reeve.fsm.Command.acknowledge_operation:type_name -> reeve.fsm.AcknowledgeOperation
 	16, // 9: reeve.fsm.Command.register_node:type_name -> reeve.fsm.RegisterNode
 	17, // 10: reeve.fsm.Command.report:type_name -> reeve.fsm.Report
-	19, // 11: reeve.fsm.Command.mark_unreachable:type_name -> reeve.fsm.MarkUnreachable
-	20, // 12: reeve.fsm.Command.mark_gone:type_name -> reeve.fsm.MarkGone
-	21, // 13: reeve.fsm.Command.lose_units:type_name -> reeve.fsm.LoseUnits
-	22, // 14: reeve.fsm.Command.release:type_name -> reeve.fsm.Release
-	23, // 15: reeve.fsm.Command.book_stray:type_name -> reeve.fsm.BookStray
-	24, // 16: reeve.fsm.Command.record_hard_stop:type_name -> reeve.fsm.RecordHardStop
-	25, // 17: reeve.fsm.Command.tidy:type_name -> reeve.fsm.Tidy
-	26, // 18: reeve.fsm.Command.convert_resources:type_name -> reeve.fsm.ConvertResources
-	27, // 19: reeve.fsm.Command.set_node_mode:type_name -> reeve.fsm.SetNodeMode
-	28, // 20: reeve.fsm.Command.set_roles:type_name -> reeve.fsm.SetRoles
-	31, // 21: reeve.fsm.PutApp.info:type_name -> mesos.v1.FrameworkInfo
+	18, // 11: reeve.fsm.Command.mark_unreachable:type_name -> reeve.fsm.MarkUnreachable
+	19, // 12: reeve.fsm.Command.mark_gone:type_name -> reeve.fsm.MarkGone
+	20, // 13: reeve.fsm.Command.lose_units:type_name -> reeve.fsm.LoseUnits
+	21, // 14: reeve.fsm.Command.release:type_name -> reeve.fsm.Release
+	22, // 15: reeve.fsm.Command.book_stray:type_name -> reeve.fsm.BookStray
+	23, // 16: reeve.fsm.Command.record_hard_stop:type_name -> reeve.fsm.RecordHardStop
+	24, // 17: reeve.fsm.Command.tidy:type_name -> reeve.fsm.Tidy
+	25, // 18: reeve.fsm.Command.convert_resources:type_name -> reeve.fsm.ConvertResources
+	26, // 19: reeve.fsm.Command.set_node_mode:type_name -> reeve.fsm.SetNodeMode
+	27, // 20: reeve.fsm.Command.set_roles:type_name -> reeve.fsm.SetRoles
+	30, // 21: reeve.fsm.PutApp.info:type_name -> mesos.v1.FrameworkInfo
 	0,  // 22: reeve.fsm.FinishApp.cause:type_name -> reeve.fsm.FinishCause
-	29, // 23: reeve.fsm.Accept.steps:type_name -> reeve.fsm.Accept.Step
+	28, // 23: reeve.fsm.Accept.steps:type_name -> reeve.fsm.Accept.Step
 	8,  // 24: reeve.fsm.Launch.tasks:type_name -> reeve.fsm.PackedUnit
 	8,  // 25: reeve.fsm.Launch.executor:type_name -> reeve.fsm.PackedUnit
-	32, // 26: reeve.fsm.TaskSpec.command:type_name -> mesos.v1.CommandInfo
-	33, // 27: reeve.fsm.TaskSpec.check:type_name -> mesos.v1.CheckInfo
-	34, // 28: reeve.fsm.TaskSpec.max_completion_time:type_name -> mesos.v1.DurationInfo
-	35, // 29: reeve.fsm.TaskTraits.labels:type_name -> mesos.v1.Labels
-	36, // 30: reeve.fsm.TaskTraits.discovery:type_name -> mesos.v1.DiscoveryInfo
-	37, // 31: reeve.fsm.TaskTraits.container:type_name -> mesos.v1.ContainerInfo
-	38, // 32: reeve.fsm.TaskTraits.health_check:type_name -> mesos.v1.HealthCheck
-	39, // 33: reeve.fsm.TaskTraits.kill_policy:type_name -> mesos.v1.KillPolicy
-	30, // 34: reeve.fsm.TaskTraits.limits:type_name -> reeve.fsm.TaskTraits.LimitsEntry
-	40, // 35: reeve.fsm.RegisterNode.register:type_name -> reeve.link.Register
-	18, // 36: reeve.fsm.Report.updates:type_name -> reeve.fsm.UnitUpdate
+	31, // 26: reeve.fsm.TaskSpec.command:type_name -> mesos.v1.CommandInfo
+	32, // 27: reeve.fsm.TaskSpec.check:type_name -> mesos.v1.CheckInfo
+	33, // 28: reeve.fsm.TaskSpec.max_completion_time:type_name -> mesos.v1.DurationInfo
+	34, // 29: reeve.fsm.TaskTraits.labels:type_name -> mesos.v1.Labels
+	35, // 30: reeve.fsm.TaskTraits.discovery:type_name -> mesos.v1.DiscoveryInfo
+	36, // 31: reeve.fsm.TaskTraits.container:type_name -> mesos.v1.ContainerInfo
+	37, // 32: reeve.fsm.TaskTraits.health_check:type_name -> mesos.v1.HealthCheck
+	38, // 33: reeve.fsm.TaskTraits.kill_policy:type_name -> mesos.v1.KillPolicy
+	29, // 34: reeve.fsm.TaskTraits.limits:type_name -> reeve.fsm.TaskTraits.LimitsEntry
+	39, // 35: reeve.fsm.RegisterNode.register:type_name -> reeve.link.Register
+	40, // 36: reeve.fsm.Report.updates:type_name -> reeve.link.PackedUpdate
 	41, // 37: reeve.fsm.LoseUnits.keys:type_name -> reeve.link.Key
 	41, // 38: reeve.fsm.Release.watermark:type_name -> reeve.link.Key
 	42, // 39: reeve.fsm.RecordHardStop.phase:type_name -> reeve.link.Phase
@@ -2601,7 +2470,7 @@ func file_fsm_fsmpb_log_proto_init() {
 	file_fsm_fsmpb_log_proto_msgTypes[8].OneofWrappers = []any{}
 	file_fsm_fsmpb_log_proto_msgTypes[9].OneofWrappers = []any{}
 	file_fsm_fsmpb_log_proto_msgTypes[11].OneofWrappers = []any{}
-	file_fsm_fsmpb_log_proto_msgTypes[28].OneofWrappers = []any{
+	file_fsm_fsmpb_log_proto_msgTypes[27].OneofWrappers = []any{
 		(*Accept_Step_Launch)(nil),
 		(*Accept_Step_Operation)(nil),
 	}
@@ -2611,7 +2480,7 @@ func file_fsm_fsmpb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fsm_fsmpb_log_proto_rawDesc), len(file_fsm_fsmpb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -838,9 +838,9 @@ type UnitRecord struct {
 	Group       *link.Key              `protobuf:"bytes,10,opt,name=group,proto3" json:"group,omitempty"`
 	Kill        *link.Kill             `protobuf:"bytes,11,opt,name=kill,proto3" json:"kill,omitempty"`
 	// The unit's state, with its newest update.
-	Latest   *UnitUpdate   `protobuf:"bytes,12,opt,name=latest,proto3" json:"latest,omitempty"`
-	Pending  []*UnitUpdate `protobuf:"bytes,13,rep,name=pending,proto3" json:"pending,omitempty"`
-	Launched int64         `protobuf:"varint,14,opt,name=launched,proto3" json:"launched,omitempty"`
+	Latest   *link.PackedUpdate   `protobuf:"bytes,12,opt,name=latest,proto3" json:"latest,omitempty"`
+	Pending  []*link.PackedUpdate `protobuf:"bytes,13,rep,name=pending,proto3" json:"pending,omitempty"`
+	Launched int64                `protobuf:"varint,14,opt,name=launched,proto3" json:"launched,omitempty"`
 	// Another task has this one's ID.
 	Shadowed bool `protobuf:"varint,15,opt,name=shadowed,proto3" json:"shadowed,omitempty"`
 	// Set for a task in the history.
@@ -957,14 +957,14 @@ func (x *UnitRecord) GetKill() *link.Kill {
 	return nil
 }
 
-func (x *UnitRecord) GetLatest() *UnitUpdate {
+func (x *UnitRecord) GetLatest() *link.PackedUpdate {
 	if x != nil {
 		return x.Latest
 	}
 	return nil
 }
 
-func (x *UnitRecord) GetPending() []*UnitUpdate {
+func (x *UnitRecord) GetPending() []*link.PackedUpdate {
 	if x != nil {
 		return x.Pending
 	}
@@ -1136,7 +1136,7 @@ const file_fsm_fsmpb_snapshot_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12#\n" +
 	"\x04last\x18\x03 \x01(\v2\x0f.reeve.link.KeyR\x04last\x12!\n" +
-	"\fhard_stopped\x18\x04 \x01(\bR\vhardStopped\"\xca\x04\n" +
+	"\fhard_stopped\x18\x04 \x01(\bR\vhardStopped\"\xd0\x04\n" +
 	"\n" +
 	"UnitRecord\x12\x10\n" +
 	"\x03app\x18\x01 \x01(\tR\x03app\x12\x12\n" +
@@ -1152,9 +1152,9 @@ const file_fsm_fsmpb_snapshot_proto_rawDesc = "" +
 	"executorId\x12%\n" +
 	"\x05group\x18\n" +
 	" \x01(\v2\x0f.reeve.link.KeyR\x05group\x12$\n" +
-	"\x04kill\x18\v \x01(\v2\x10.reeve.link.KillR\x04kill\x12-\n" +
-	"\x06latest\x18\f \x01(\v2\x15.reeve.fsm.UnitUpdateR\x06latest\x12/\n" +
-	"\apending\x18\r \x03(\v2\x15.reeve.fsm.UnitUpdateR\apending\x12\x1a\n" +
+	"\x04kill\x18\v \x01(\v2\x10.reeve.link.KillR\x04kill\x120\n" +
+	"\x06latest\x18\f \x01(\v2\x18.reeve.link.PackedUpdateR\x06latest\x122\n" +
+	"\apending\x18\r \x03(\v2\x18.reeve.link.PackedUpdateR\apending\x12\x1a\n" +
 	"\blaunched\x18\x0e \x01(\x03R\blaunched\x12\x1a\n" +
 	"\bshadowed\x18\x0f \x01(\bR\bshadowed\x12\x16\n" +
 	"\x06serial\x18\x10 \x01(\x04R\x06serial\x12\x1f\n" +
@@ -1197,7 +1197,7 @@ var file_fsm_fsmpb_snapshot_proto_goTypes = []any{
 	(*link.DestroyVolume)(nil),    // 16: reeve.link.DestroyVolume
 	(*PackedUnit)(nil),            // 17: reeve.fsm.PackedUnit
 	(*link.Kill)(nil),             // 18: reeve.link.Kill
-	(*UnitUpdate)(nil),            // 19: reeve.fsm.UnitUpdate
+	(*link.PackedUpdate)(nil),     // 19: reeve.link.PackedUpdate
 	(*mesos.OperationStatus)(nil), // 20: mesos.v1.OperationStatus
 }
 var file_fsm_fsmpb_snapshot_proto_depIdxs = []int32{
@@ -1223,8 +1223,8 @@ var file_fsm_fsmpb_snapshot_proto_depIdxs = []int32{
 	14, // 19: reeve.fsm.UnitRecord.executor_key:type_name -> reeve.link.Key
 	14, // 20: reeve.fsm.UnitRecord.group:type_name -> reeve.link.Key
 	18, // 21: reeve.fsm.UnitRecord.kill:type_name -> reeve.link.Kill
-	19, // 22: reeve.fsm.UnitRecord.latest:type_name -> reeve.fsm.UnitUpdate
-	19, // 23: reeve.fsm.UnitRecord.pending:type_name -> reeve.fsm.UnitUpdate
+	19, // 22: reeve.fsm.UnitRecord.latest:type_name -> reeve.link.PackedUpdate
+	19, // 23: reeve.fsm.UnitRecord.pending:type_name -> reeve.link.PackedUpdate
 	20, // 24: reeve.fsm.OperationRecord.status:type_name -> mesos.v1.OperationStatus
 	25, // [25:25] is the sub-list for method output_type
 	25, // [25:25] is the sub-list for method input_type

@@ -60,11 +60,11 @@ func (c *cluster) launch(owner, node string, ids ...string) {
 
 func (c *cluster) fail(owner, id string) {
 	task, updateID := c.State.Task(c.apps[owner], id), uuid.New()
-	update := fsm.PackUpdate(&link.Update{Key: task.Key.Proto(), Number: 1, PeakMemoryBytes: 4096, CpuNanos: 5e8, Status: &mesos.TaskStatus{
+	update := (&link.Update{Key: task.Key.Proto(), Number: 1, PeakMemoryBytes: 4096, CpuNanos: 5e8, Status: &mesos.TaskStatus{
 		State: mesos.TaskState_TASK_FAILED.Enum(), Reason: mesos.TaskStatus_REASON_CONTAINER_LIMITATION_MEMORY.Enum(),
 		Message: new("too much"), Uuid: updateID[:], Timestamp: new(1e300),
-	}})
-	c.apply(&fsmpb.Command{Kind: &fsmpb.Command_Report{Report: &fsmpb.Report{Node: task.Node, Updates: []*fsmpb.UnitUpdate{update}}}})
+	}}).Pack()
+	c.apply(&fsmpb.Command{Kind: &fsmpb.Command_Report{Report: &fsmpb.Report{Node: task.Node, Updates: []*link.PackedUpdate{update}}}})
 }
 
 func (c *cluster) ask(caller access.Principal, parameters string) report.Status {

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/reeve/reeve/api/link"
+	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/fsm/fsmpb"
 )
 
@@ -33,9 +34,9 @@ func describeUp(up *link.Up) string {
 		}
 	}
 	for _, update := range up.GetUpdates().GetUpdates() {
-		text += fmt.Sprintf(" %v#%d", update.Key.Value(), update.Number)
+		text += fmt.Sprintf(" %v#%d", update.Unit(), update.Number)
 		if update.Status != nil {
-			text += ":" + update.Status.GetState().String()
+			text += ":" + mesos.TaskState(update.State).String()
 		}
 	}
 	return text

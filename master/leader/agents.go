@@ -105,7 +105,7 @@ func (l *Leader) Receive(conn ConnID, up *link.Up) {
 		case *link.Up_Heartbeat:
 			l.heartbeat(s, body.Heartbeat)
 		case *link.Up_Updates:
-			l.report(s.node, body.Updates.Updates)
+			l.report(s.node, body.Updates)
 		case *link.Up_TaskLists:
 			l.compareTasks(s, body.TaskLists)
 		case *link.Up_ExecutorMessage:
@@ -208,13 +208,8 @@ func (l *Leader) sweepAgents() {
 }
 
 // report commits an agent's updates, and only then lets the agent forget them.
-func (l *Leader) report(node string, updates []*link.Update) {
-	command := &fsmpb.Report{Node: node, Updates: make([]*fsmpb.UnitUpdate, len(updates))}
-	committed := &link.Committed{Updates: make([]*link.Committed_Entry, len(updates))}
-	for i, update := range updates {
-		command.Updates[i] = fsm.PackUpdate(update)
-		committed.Updates[i] = &link.Committed_Entry{Key: update.Key, Number: update.Number}
-	}
+func (l *Leader) report(node string, updates *link.Updates) {
+	command, committed := &fsmpb.Report{Node: node, Updates: updates.Updates}, updates.Receipt()
 	l.propose(&fsmpb.Command{Kind: &fsmpb.Command_Report{Report: command}}, func(*fsm.Result) {
 		if s := l.sessions[node]; s != nil {
 			l.send(s.conn, &link.Down{Body: &link.Down_Committed{Committed: committed}})

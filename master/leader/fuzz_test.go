@@ -237,7 +237,11 @@ func seedScripts(t testing.TB) [][]byte {
 		return &mesos.TaskStatus{TaskId: task("a").TaskId, AgentId: agent, State: &state, Uuid: bytes.Repeat([]byte{byte(state) + 1}, 16)}
 	}
 	updates := func(updates ...*link.Update) *link.Up {
-		return &link.Up{Body: &link.Up_Updates{Updates: &link.Updates{Updates: updates}}}
+		frame := &link.Updates{}
+		for _, update := range updates {
+			frame.Updates = append(frame.Updates, update.Pack())
+		}
+		return &link.Up{Body: &link.Up_Updates{Updates: frame}}
 	}
 	running := &link.Update{Key: key, Number: 1, Status: status(mesos.TaskState_TASK_RUNNING)}
 	register := func(retires string, inventory ...*link.HeldApp) *link.Up {

@@ -131,7 +131,7 @@ func (a *agent) beat() {
 // talk sends what is due.
 func (a *agent) talk() {
 	var frames []*link.Up
-	if updates := a.takeUpdates(a.info.Id); a.registered && len(updates) > 0 {
+	if updates := a.takeUpdates(); a.registered && len(updates) > 0 {
 		frames = append(frames, &link.Up{Body: &link.Up_Updates{Updates: &link.Updates{Updates: updates}}})
 	}
 	switch {

@@ -119,7 +119,7 @@ func (h *holdings) stop(id string) {
 // commit reports whether a stopped app has left the list.
 func (h *holdings) commit(frame *link.Committed) (left bool) {
 	for _, entry := range frame.Updates {
-		switch u := h.units[entry.Key.GetSeq()]; {
+		switch u := h.units[entry.Seq]; {
 		case u == nil || entry.Number <= uint64(u.committed):
 		case entry.Number == endNumber:
 			h.forget(u)
@@ -163,14 +163,14 @@ func (h *holdings) resend() {
 	}
 }
 
-func (h *holdings) takeUpdates(agent *mesos.AgentID) (updates []*link.Update) {
+func (h *holdings) takeUpdates() (updates []*link.PackedUpdate) {
 	for _, u := range h.unsent {
 		if u.foreign {
 			u.sent = max(u.sent, runningNumber)
 		}
 		for u.sent < u.latest {
 			u.sent++
-			updates = append(updates, h.update(u, agent))
+			updates = append(updates, h.update(u))
 		}
 	}
 	h.unsent = nil
@@ -178,17 +178,15 @@ func (h *holdings) takeUpdates(agent *mesos.AgentID) (updates []*link.Update) {
 }
 
 // update has the fields that a real agent fills.
-func (h *holdings) update(u *unit, agent *mesos.AgentID) *link.Update {
-	update := &link.Update{Key: h.key(u).Proto(), Number: uint64(u.sent)}
+func (h *holdings) update(u *unit) *link.PackedUpdate {
+	update := &link.PackedUpdate{Epoch: h.watermark.Epoch, Seq: u.seq, Number: uint64(u.sent)}
 	if u.task == "" {
-		update.ExecutorEnd = &link.ExecutorEnd{WaitStatus: -1}
+		update.ExecutorEnded, update.WaitStatus = true, -1
 		return update
 	}
 	id := uuid.New()
 	status := &mesos.TaskStatus{
-		TaskId: &mesos.TaskID{Value: &u.task}, ExecutorId: &mesos.ExecutorID{Value: &u.task}, AgentId: agent,
 		Source: mesos.TaskStatus_SOURCE_EXECUTOR.Enum(), Timestamp: new(mesos.Timestamp(time.Now())),
-		Uuid: id[:],
 		ContainerStatus: &mesos.ContainerStatus{
 			ContainerId: &mesos.ContainerID{Value: new(h.key(u).String())}, NetworkInfos: networks, ExecutorPid: new(uint32(1 << 22)),
 		},
@@ -203,7 +201,7 @@ func (h *holdings) update(u *unit, agent *mesos.AgentID) *link.Update {
 	default:
 		status.State, status.Message = mesos.TaskState_TASK_KILLED.Enum(), new("Command terminated with signal Terminated")
 	}
-	update.Status = status
+	update.State, update.Uuid, update.Status = int32(status.GetState()), id[:], link.PackStatus(status)
 	return update
 }
 

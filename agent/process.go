@@ -40,7 +40,7 @@ func (a *Agent) terminate(spec *core.Spec) {
 	a.post(core.Terminated{Key: spec.Key})
 }
 
-// sweep answers only once the processes are gone, however long that takes.
+// sweep answers only once the processes are gone and their output is in its files, however long that takes.
 func (a *Agent) sweep(e core.Sweep) {
 	spec := e.Spec
 	done := core.Swept{Key: spec.Key}
@@ -56,10 +56,27 @@ func (a *Agent) sweep(e core.Sweep) {
 		}
 		totals := a.cgroups.Totals(leafOf(spec))
 		done.PeakMemoryBytes, done.CPUNanos = totals.PeakMemoryBytes, totals.CPUNanos
-		a.sandboxes.Release(sandboxOf(spec))
 	}
-	done.Limitation = (*core.Limitation)(a.watcher.Check(spec.Root.Key))
-	a.post(done)
+	answer := func() {
+		if spec.Kind != core.CustomTask {
+			a.sandboxes.Release(sandboxOf(spec))
+		}
+		done.Limitation = (*core.Limitation)(a.watcher.Check(spec.Root.Key))
+		a.post(done)
+	}
+	finished := a.keeper.FinishOutput(spec.Key)
+	if finished == nil {
+		answer()
+		return
+	}
+	// Waiting in the pool would let a stuck keeper hold up other kills.
+	go func() {
+		select {
+		case <-finished:
+			a.tearDown.run(answer)
+		case <-a.ctx.Done():
+		}
+	}()
 }
 
 func (a *Agent) release(e core.Release) {

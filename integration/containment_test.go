@@ -185,6 +185,10 @@ func TestContainmentOfARootlessAgent(t *testing.T) {
 	agent := c.Agents[0]
 	assert.Contains(t, limitsOff(agent), "memory, cpu and pids limits are off")
 	expectCleanAfterKillAndExit(t, c)
+	expectReopeningToLoseNothing(t, c, "read-only", func(task *mesos.TaskInfo) {
+		task.Command.Value = new("chmod a-w stdout stderr; " + reopening)
+	})
+	expectOutputToOutliveAgentAndKeeper(t, c)
 
 	f, marker := c.Framework(), harness.NewMarker(t)
 	for _, o := range commitEveryOffence(f, "rootless", overrunsOn(t, agent), "", "sleep 600") {

@@ -63,7 +63,7 @@ func TestLogsInS3OutliveTheClusterUntilRetentionTakesThem(t *testing.T) {
 	f.Launch(harness.Task("small é", "echo out; echo err >&2"))
 	f.WaitEnd("small é")
 	gate, open := logGate(t, c, "truncate")
-	f.Run(harness.Task("truncated", "cat "+c.Dir+"/noise; echo done >"+c.Dir+"/written; "+gate+"; echo anew >/dev/stdout"))
+	f.Run(harness.Task("truncated", "cat "+c.Dir+"/noise; echo done >"+c.Dir+"/written; "+gate+"; echo anew >stdout"))
 	harness.WaitFile(t, c.Dir+"/written")
 	waitOutputFreed(t, sandboxOf(t, c.Agents[0], f, "truncated"), 2<<20)
 	open()

@@ -146,7 +146,7 @@ func TestAFollowerStartsAgainWhenATaskTruncatesItsLog(t *testing.T) {
 	var gates []func()
 	for i, line := range lines {
 		gate, open := logGate(t, c, fmt.Sprint("gate", i))
-		script, gates = script+gate+"; echo "+line+" >/dev/stderr; ", append(gates, open)
+		script, gates = script+gate+"; echo "+line+" >stderr; ", append(gates, open)
 	}
 	f := c.Framework()
 	f.Run(harness.Task("web", script))
@@ -159,7 +159,7 @@ func TestAFollowerStartsAgainWhenATaskTruncatesItsLog(t *testing.T) {
 	require.Contains(t, f.Teardown("wait=true"), "stored")
 	require.Equal(t, lines[len(lines)-1]+"\n", printedLog(t, c, "--stderr", "web"))
 
-	busy := c.CLI("run", "--", "sh", "-c", `for i in $(seq 3000); do echo "line $i end" >/dev/stdout; done`)
+	busy := c.CLI("run", "--", "sh", "-c", `for i in $(seq 3000); do echo "line $i end" >stdout; done`)
 	require.Zero(t, busy.Code, busy.Stderr)
 	require.Regexp(t, `^(line \d+ end\n)*line 3000 end\n$`, busy.Stdout)
 

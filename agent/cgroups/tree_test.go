@@ -158,7 +158,7 @@ func TestLimitsAreSetAndMemoryOnlyGrows(t *testing.T) {
 	expect(dirs.CPU, "cpu.max", "150000 100000", "cpu.cfs_quota_us", "150000")
 	expect(dirs.Memory, "memory.max", "67108864", "memory.limit_in_bytes", "67108864")
 	assert.NotZero(t, task.Start().Exit().Status)
-	assert.Contains(t, task.File("stderr"), "fork")
+	r.Eventually("the shell's complaint is in", func() bool { return strings.Contains(task.File("stderr"), "fork") })
 
 	require.NoError(t, r.Tree.Resize(task.Key, cgroups.Limits{MemoryBytes: 128 << 20, CPUs: 1e9}))
 	require.NoError(t, r.Tree.Create(task.Key, cgroups.Limits{MemoryBytes: 32 << 20}))

@@ -5,6 +5,7 @@ package keeper
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -18,6 +19,7 @@ import (
 
 // Config is what a Client needs.
 type Config struct {
+	// WorkDir is an absolute path.
 	WorkDir string
 	Tree    *cgroups.Tree
 	Log     hclog.Logger
@@ -47,6 +49,19 @@ type wanted struct {
 	// start is kept until the keeper has reported on it.
 	start         *keeperpb.Command
 	killed, ended bool
+	// whole means that it has ended, and that its files have all its output.
+	whole bool
+	// finished is made by FinishOutput, and closed once the output is whole.
+	finished chan struct{}
+}
+
+func isWhole(report *keeperpb.Report) bool { return hasEnded(report) && report.Output == nil }
+
+func (w *wanted) release() {
+	if w.finished != nil {
+		close(w.finished)
+		w.finished = nil
+	}
 }
 
 // ErrLost is returned by Run when the keeper went away.
@@ -66,7 +81,8 @@ func Connect(config Config) (*Client, []Event, error) {
 	events := make([]Event, len(hello.Known))
 	for i, report := range hello.Known {
 		events[i] = eventOf(report)
-		c.tasks[events[i].Key] = wanted{ended: hasEnded(report)}
+		c.tasks[events[i].Key] = wanted{ended: hasEnded(report), whole: isWhole(report)}
+		c.warnOfLoss(report)
 	}
 	c.done.Go(func() { c.listen(conn) })
 	return c, events, nil
@@ -78,11 +94,18 @@ func (c *Client) Start(key link.UnitKey, command Command) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	start := command.proto()
+	start.Stdout, start.Stderr = c.fromKeeperDir(command.Stdout), c.fromKeeperDir(command.Stderr)
 	if _, known := c.tasks[key]; !known {
 		c.tasks[key] = wanted{start: start}
 		c.queued++
 	}
 	c.conn.send(startRequest(key, start))
+}
+
+// fromKeeperDir gives a path that leads the keeper of a wiped work dir nowhere, and not into the next one.
+func (c *Client) fromKeeperDir(path string) string {
+	relative, _ := filepath.Rel(filepath.Join(c.config.WorkDir, Dir), path) // both are absolute
+	return relative
 }
 
 // Queued counts the starts that the keeper has yet to answer.
@@ -110,12 +133,28 @@ func (c *Client) Kill(key link.UnitKey) {
 	}
 }
 
+// FinishOutput is for a command whose processes have been killed. It returns nil if the files
+// have all that they wrote, and otherwise a channel that is closed once they do.
+func (c *Client) FinishOutput(key link.UnitKey) <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	task, known := c.tasks[key]
+	if known && !task.whole && task.finished == nil {
+		task.finished = make(chan struct{})
+		c.tasks[key] = task
+		c.conn.send(finishRequest(key))
+	}
+	return task.finished
+}
+
 // Forget drops all record of commands, and kills any main process that still runs.
 func (c *Client) Forget(keys ...link.UnitKey) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range keys {
-		c.dequeue(c.tasks[key])
+		task := c.tasks[key]
+		c.dequeue(task)
+		task.release()
 		delete(c.tasks, key)
 		c.conn.send(forgetRequest(key))
 	}
@@ -192,14 +231,25 @@ func (c *Client) deliver(report *keeperpb.Report) {
 		result <- event.Exit
 	}
 	task, known := c.tasks[event.Key]
+	onlyOutput := task.ended && !task.whole && isWhole(report)
 	if known {
 		c.dequeue(task)
-		task.start, task.ended = nil, event.Exit != nil
+		task.start, task.ended, task.whole = nil, event.Exit != nil, isWhole(report)
+		if task.whole {
+			task.release()
+		}
 		c.tasks[event.Key] = task
 	}
 	c.mu.Unlock()
-	if known {
+	c.warnOfLoss(report)
+	if known && !onlyOutput {
 		c.config.Notify(event)
+	}
+}
+
+func (c *Client) warnOfLoss(report *keeperpb.Report) {
+	if report.OutputError != "" {
+		c.config.Log.Warn("a task's log may lack some of its output", "key", report.Key.Value().String(), "error", report.OutputError)
 	}
 }
 
@@ -249,13 +299,13 @@ func (c *Client) resume(conn *conn, known []*keeperpb.Report) (news []*keeperpb.
 		reported[key] = true
 		if task, kept := c.tasks[key]; !kept {
 			conn.send(forgetRequest(key))
-		} else if !task.ended {
+		} else if !task.whole {
 			news = append(news, report)
 		}
 	}
 	for key, task := range c.tasks {
 		switch {
-		case task.ended || reported[key]:
+		case task.whole || reported[key]:
 		case task.start != nil:
 			conn.send(startRequest(key, task.start))
 		default:
@@ -263,6 +313,9 @@ func (c *Client) resume(conn *conn, known []*keeperpb.Report) (news []*keeperpb.
 		}
 		if task.killed && !task.ended {
 			conn.send(killRequest(key))
+		}
+		if task.finished != nil {
+			conn.send(finishRequest(key))
 		}
 	}
 	return news
@@ -274,6 +327,10 @@ func startRequest(key link.UnitKey, command *keeperpb.Command) *keeperpb.Request
 
 func killRequest(key link.UnitKey) *keeperpb.Request {
 	return &keeperpb.Request{Key: key.Proto(), Action: &keeperpb.Request_Kill{Kill: true}}
+}
+
+func finishRequest(key link.UnitKey) *keeperpb.Request {
+	return &keeperpb.Request{Key: key.Proto(), Action: &keeperpb.Request_FinishOutput{FinishOutput: true}}
 }
 
 func forgetRequest(key link.UnitKey) *keeperpb.Request {

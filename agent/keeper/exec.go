@@ -18,7 +18,7 @@ import (
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // forkExec starts a command in a session of its own, and returns once it has executed.
-func forkExec(command *keeperpb.Command, stdio []uintptr, attr *syscall.SysProcAttr) (pid int, err error) {
+func forkExec(command *keeperpb.Command, stdio stdio, attr *syscall.SysProcAttr) (pid int, err error) {
 	attr.Setsid = true
 	if len(command.Rlimits) > 0 {
 		return forkLimited(command, stdio, attr)
@@ -26,7 +26,7 @@ func forkExec(command *keeperpb.Command, stdio []uintptr, attr *syscall.SysProcA
 	if user := command.User; user != nil {
 		attr.Credential = &syscall.Credential{Uid: user.Uid, Gid: user.Gid, Groups: user.Groups}
 	}
-	process := &syscall.ProcAttr{Dir: workingDir(command), Env: command.Env, Files: stdio, Sys: attr}
+	process := &syscall.ProcAttr{Dir: workingDir(command), Env: command.Env, Files: stdio.files(), Sys: attr}
 	err = execvp(command, func(path string, args []string) (err error) {
 		pid, err = syscall.ForkExec(path, args, process)
 		return err

@@ -8,8 +8,11 @@
 // when it has no task and no agent. If it dies, the client starts another,
 // which watches the tasks that are left but cannot learn their exit statuses.
 //
-// The file is not synced and counts for one boot only: the agent must never
-// send again a start from an earlier boot.
+// A task's stdout and stderr are pipes, which the keeper moves into files. If
+// they were the files themselves, `echo >/dev/stderr` would empty one.
+//
+// The file of statuses is not synced and counts for one boot only: the agent
+// must never send again a start from an earlier boot.
 package keeper
 
 import (
@@ -39,7 +42,7 @@ const (
 const (
 	// protocolVersion rises only when an older keeper would do the wrong thing.
 	protocolVersion = 1
-	maxStartError   = 4096
+	maxErrorText    = 4096
 	maxFrame        = 256 << 20
 	// inheritedFD is the listening socket in a keeper, and the line to its parent in a shim.
 	inheritedFD = 3
@@ -55,7 +58,8 @@ type Command struct {
 	Dir       string
 	// User is nil for the agent's own.
 	User *User
-	// Stdout and Stderr are made if need be, given to User, and appended to. Empty is /dev/null.
+	// Stdout and Stderr are files in the work dir that exist, and are appended to.
+	// Only Start uses them: what Run's command prints is dropped.
 	Stdout, Stderr string
 	RLimits        []*mesos.RLimitInfo_RLimit
 	// NetNS is the path of a network namespace to join.
@@ -77,7 +81,7 @@ type Event struct {
 	Exit *Exit
 }
 
-// Exit says how a main process ended. Its descendants may live on.
+// Exit says how a main process ended. Its descendants may live on, and its last output may still be on its way.
 type Exit struct {
 	// Status holds only if neither of the other fields is set.
 	Status syscall.WaitStatus
@@ -119,8 +123,7 @@ func selfArgs(role string, args ...string) []string {
 func (c Command) proto() *keeperpb.Command {
 	command := &keeperpb.Command{
 		Container: c.Leaf.Container.Proto(), Task: c.Leaf.Task.Proto(),
-		Path: c.Path, Args: c.Args, Env: c.Env, Dir: c.Dir, Stdout: c.Stdout, Stderr: c.Stderr,
-		Rlimits: c.RLimits, NetNs: c.NetNS,
+		Path: c.Path, Args: c.Args, Env: c.Env, Dir: c.Dir, Rlimits: c.RLimits, NetNs: c.NetNS,
 	}
 	if c.User != nil {
 		command.User = &keeperpb.Command_User{Uid: c.User.UID, Gid: c.User.GID, Groups: c.User.Groups}
@@ -146,9 +149,13 @@ func eventOf(report *keeperpb.Report) Event {
 
 func hasEnded(report *keeperpb.Report) bool { return report.GetState() > keeperpb.Report_RUNNING }
 
-func notStarted(err error) *keeperpb.Report {
+func errorText(err error) string {
 	text := err.Error()
-	return &keeperpb.Report{State: keeperpb.Report_NOT_STARTED, StartError: strings.ToValidUTF8(text[:min(len(text), maxStartError)], "?")}
+	return strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "?")
+}
+
+func notStarted(err error) *keeperpb.Report {
+	return &keeperpb.Report{State: keeperpb.Report_NOT_STARTED, StartError: errorText(err)}
 }
 
 func exited(status syscall.WaitStatus) *keeperpb.Report {

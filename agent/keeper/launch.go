@@ -3,7 +3,6 @@
 package keeper
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -16,12 +15,7 @@ import (
 
 // launch starts a command from the calling side thread. Unless it fails, it
 // calls onStart, and onEnd later.
-func (s *server) launch(command *keeperpb.Command, onStart func(process), onEnd func(*keeperpb.Report)) error {
-	stdio, err := openStdio(command)
-	defer closeAll(stdio)
-	if err != nil {
-		return err
-	}
+func (s *server) launch(command *keeperpb.Command, stdio stdio, onStart func(process), onEnd func(*keeperpb.Report)) error {
 	return inNetwork(command.NetNs, func() error {
 		if !s.tree.HasCgroups() {
 			return s.launchUnderReaper(command, stdio, onStart, onEnd)
@@ -83,44 +77,20 @@ func joinNetwork(path string) error {
 	return nil
 }
 
-func openStdio(command *keeperpb.Command) (fds []uintptr, err error) {
-	for _, path := range []string{"", command.Stdout, command.Stderr} {
-		fd, err := openOutput(path, command.User)
-		if err != nil {
-			return fds, fmt.Errorf("cannot open %q for the command's output: %w", path, err)
-		}
-		fds = append(fds, uintptr(fd))
-	}
-	return fds, nil
-}
+// stdio is a command's descriptors 0, 1 and 2.
+type stdio [3]int
 
-// openOutput refuses a symlink or a pipe, which a fetched archive may have put in the sandbox.
-func openOutput(path string, user *keeperpb.Command_User) (int, error) {
-	if path == "" {
-		return unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	}
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_APPEND|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o644)
-	if err != nil {
-		return 0, err
-	}
-	var stat unix.Stat_t
-	if err = unix.Fstat(fd, &stat); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		err = errors.New("it is not a plain file")
-	}
-	if err == nil && user != nil && stat.Uid != user.Uid {
-		err = unix.Fchown(fd, int(user.Uid), int(user.Gid))
-	}
-	if err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_APPEND)
-	}
-	if err != nil {
-		unix.Close(fd)
-	}
-	return fd, err
-}
+// spareFD and the next are copies of 1 and 2, above the numbers that shell
+// scripts use. They keep the pipes readable, and so keep SIGPIPE away while no
+// keeper runs, in a task that has put a write-only /dev/stdout in place of 1.
+const spareFD = 10
 
-func closeAll(fds []uintptr) {
-	for _, fd := range fds {
-		unix.Close(int(fd))
+// files lays out a child's descriptors, with more from 3 on.
+func (s stdio) files(more ...uintptr) []uintptr {
+	const closed = ^uintptr(0)
+	files := append([]uintptr{uintptr(s[0]), uintptr(s[1]), uintptr(s[2])}, more...)
+	for len(files) < spareFD {
+		files = append(files, closed)
 	}
+	return append(files, files[1], files[2])
 }

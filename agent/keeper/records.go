@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/reeve/reeve/agent/keeper/keeperpb"
 	"github.com/reeve/reeve/api/frame"
@@ -24,7 +25,7 @@ const (
 	recordsPrefix  = "records-"
 	recordsMagic   = "reeve keeper records "
 	recordsVersion = 1
-	maxRecord      = 2 * maxStartError
+	maxRecord      = 3*maxErrorText + 2*unix.PathMax
 	// The file is written anew once it has this many records beyond twice those that count.
 	recordsSlack = 1 << 14
 )

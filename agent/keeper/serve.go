@@ -92,10 +92,14 @@ func prepare(treeDescription string) (*server, error) {
 			return nil, err
 		}
 	}
+	mover, err := newMover()
+	if err != nil {
+		return nil, err
+	}
 	// A thread keeps its processor while it forks.
 	forkers := min(max(runtime.NumCPU(), 2), 8)
 	runtime.GOMAXPROCS(forkers + 1)
-	return newServer(tree, records, forkers), nil
+	return newServer(tree, records, mover, forkers), nil
 }
 
 func (s *server) accept(listener net.Listener) {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reeve/reeve/agent/cgroups"
 	"github.com/reeve/reeve/agent/keeper/keeperpb"
 	"github.com/reeve/reeve/api/link"
@@ -38,6 +40,7 @@ type job struct {
 type server struct {
 	tree     *cgroups.Tree
 	children *children
+	mover    *mover
 	// idle is signalled when isIdle may have become true.
 	idle chan struct{}
 
@@ -45,20 +48,24 @@ type server struct {
 	agent   *conn
 	records *records
 	jobs    map[jobID]*job
+	// outputs has each task that has begun, until both it and its output have ended.
+	outputs map[link.UnitKey]*output
 	queue   []*job
 	queued  *sync.Cond
 	// lastHelperLeaf begins at the time, above the leaves that an earlier keeper left.
 	lastHelperLeaf uint64
 }
 
-func newServer(tree *cgroups.Tree, records *records, forkers int) *server {
+func newServer(tree *cgroups.Tree, records *records, mover *mover, forkers int) *server {
 	s := &server{
-		tree: tree, children: watchChildren(), idle: make(chan struct{}, 1),
-		records: records, jobs: map[jobID]*job{}, lastHelperLeaf: uint64(time.Now().UnixMicro()),
+		tree: tree, children: watchChildren(), mover: mover, idle: make(chan struct{}, 1),
+		records: records, jobs: map[jobID]*job{}, outputs: map[link.UnitKey]*output{},
+		lastHelperLeaf: uint64(time.Now().UnixMicro()),
 	}
 	s.queued = sync.NewCond(&s.mu)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.takeUpOutputs()
 	for key, report := range records.latest {
 		if !hasEnded(report) {
 			s.adopt(key, process{int(report.Pid), time.Duration(report.BornBy)})
@@ -92,7 +99,7 @@ func (s *server) adopt(key link.UnitKey, p process) {
 	}()
 }
 
-func (s *server) isIdle() bool { return s.agent == nil && len(s.jobs) == 0 }
+func (s *server) isIdle() bool { return s.agent == nil && len(s.jobs) == 0 && len(s.outputs) == 0 }
 
 func (s *server) noteIdle() {
 	if s.isIdle() {
@@ -158,7 +165,13 @@ func (s *server) handle(request *keeperpb.Request) {
 		s.agent.send(latest)
 	case request.GetKill() && j != nil:
 		j.kill()
+	case request.GetFinishOutput():
+		if j != nil {
+			j.kill()
+		}
+		s.outputs[id.key].finish()
 	case request.GetForget():
+		s.outputs[id.key].finish()
 		if j != nil {
 			j.forgotten = true
 			j.kill()
@@ -189,18 +202,14 @@ func (j *job) kill() {
 // startQueued is the life of a forking thread.
 func (s *server) startQueued() {
 	for {
-		j, command, err := s.next()
-		if err == nil {
-			err = s.launch(command, func(p process) { s.run(j, p) }, func(end *keeperpb.Report) { s.end(j, end) })
-		}
-		if err != nil {
+		j, command := s.next()
+		if err := s.start(j, command); err != nil {
 			s.end(j, notStarted(err))
 		}
 	}
 }
 
-// next takes a job from the queue, and records that it may have started.
-func (s *server) next() (*job, *keeperpb.Command, error) {
+func (s *server) next() (*job, *keeperpb.Command) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.queue) == 0 {
@@ -210,13 +219,51 @@ func (s *server) next() (*job, *keeperpb.Command, error) {
 	command := j.command
 	s.queue[0], j.command = nil, nil
 	s.queue = s.queue[1:]
+	return j, command
+}
+
+func (s *server) start(j *job, command *keeperpb.Command) error {
+	null := s.mover.null
+	stdio := stdio{null, null, null}
+	var pipes []*pipe
+	if !j.key.IsZero() {
+		for i, path := range []string{command.Stdout, command.Stderr} {
+			p, taskEnd, err := s.mover.newPipe(path)
+			if err != nil {
+				closePipes(pipes)
+				return fmt.Errorf("cannot make a pipe for the command's output: %w", err)
+			}
+			defer unix.Close(taskEnd)
+			pipes, stdio[1+i] = append(pipes, p), taskEnd
+		}
+	}
+	if err := s.begin(j, pipes); err != nil {
+		return err
+	}
+	return s.launch(command, stdio, func(p process) { s.run(j, p) }, func(end *keeperpb.Report) { s.end(j, end) })
+}
+
+// begin takes over a job's pipes, and records that it may have started.
+func (s *server) begin(j *job, pipes []*pipe) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
 	if j.killed {
-		return j, nil, errors.New("killed before it started")
+		err = errors.New("killed before it started")
+	} else if len(pipes) > 0 {
+		err = checkRoom(len(s.outputs))
+	}
+	if err != nil {
+		closePipes(pipes)
+		return err
+	}
+	if len(pipes) > 0 {
+		s.addOutput(j.key, j.leaf.Container, pipes)
 	}
 	if err := s.report(j, &keeperpb.Report{State: keeperpb.Report_STARTING}); err != nil {
-		return j, nil, fmt.Errorf("the start cannot be recorded in the agent's work dir: %w", err)
+		return fmt.Errorf("the start cannot be recorded in the agent's work dir: %w", err)
 	}
-	return j, command, nil
+	return nil
 }
 
 func (s *server) run(j *job, p process) {
@@ -253,6 +300,7 @@ func (s *server) end(j *job, report *keeperpb.Report) {
 func (s *server) report(j *job, report *keeperpb.Report) (err error) {
 	report.Key, report.Helper = j.key.Proto(), j.helper
 	report.Pid, report.BornBy = int32(j.process.pid), int64(j.process.bornBy)
+	s.describeOutput(j.key, report)
 	switch {
 	case j.forgotten:
 	case j.key.IsZero():

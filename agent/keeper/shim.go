@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"syscall"
 	"time"
 
@@ -22,7 +21,7 @@ import (
 // command on a socket, and answers there with reports.
 
 // forkShim returns the shim's pid and the line to it.
-func forkShim(args []string, stdio []uintptr, attr *syscall.SysProcAttr) (int, *conn, error) {
+func forkShim(args []string, stdio stdio, attr *syscall.SysProcAttr) (int, *conn, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return 0, nil, err
@@ -30,7 +29,7 @@ func forkShim(args []string, stdio []uintptr, attr *syscall.SysProcAttr) (int, *
 	defer unix.Close(ends[1])
 	_ = unix.SetNonblock(ends[0], true) // or reading it holds a thread
 	line := newConn(os.NewFile(uintptr(ends[0]), "shim"))
-	files := append(slices.Clip(stdio), uintptr(ends[1]))
+	files := stdio.files(uintptr(ends[1]))
 	pid, err := syscall.ForkExec(executable, args, &syscall.ProcAttr{Dir: "/", Env: []string{"GOMAXPROCS=1"}, Files: files, Sys: attr})
 	if err != nil {
 		line.close()
@@ -47,7 +46,7 @@ func receiveCommand() (*conn, *keeperpb.Command, error) {
 }
 
 // launchUnderReaper gives a command a subreaper of its own, in place of a cgroup.
-func (s *server) launchUnderReaper(command *keeperpb.Command, stdio []uintptr, onStart func(process), onEnd func(*keeperpb.Report)) error {
+func (s *server) launchUnderReaper(command *keeperpb.Command, stdio stdio, onStart func(process), onEnd func(*keeperpb.Report)) error {
 	var line *conn
 	gone := make(chan syscall.WaitStatus, 1)
 	err := s.children.start(func() (pid int, err error) {
@@ -101,7 +100,7 @@ func reapLeaf(treeDescription string) error {
 		return keeper.sendNow(notStarted(fmt.Errorf("cannot enter the container: %w", err)))
 	}
 	defer release()
-	main, err := forkExec(command, []uintptr{0, 1, 2}, &syscall.SysProcAttr{})
+	main, err := forkExec(command, stdio{0, 1, 2}, &syscall.SysProcAttr{})
 	if err != nil {
 		release()
 		return keeper.sendNow(notStarted(err))
@@ -126,7 +125,7 @@ func reapLeaf(treeDescription string) error {
 }
 
 // forkLimited starts a command through a shim, because Go cannot set rlimits between fork and exec.
-func forkLimited(command *keeperpb.Command, stdio []uintptr, attr *syscall.SysProcAttr) (int, error) {
+func forkLimited(command *keeperpb.Command, stdio stdio, attr *syscall.SysProcAttr) (int, error) {
 	pid, line, err := forkShim(selfArgs(roleLimit), stdio, attr)
 	if err != nil {
 		return 0, err

@@ -68,7 +68,7 @@ func TestCommandInheritsNothing(t *testing.T) {
 				return task.Start().Output()
 			}
 			assert.Equal(r, "A=b c\n\xff\n", output("env"))
-			assert.Equal(r, "0\n1\n2\n3\n", output("ls", "/proc/self/fd"), "3 is the directory being listed")
+			assert.Equal(r, "0\n1\n10\n11\n2\n3\n", output("ls", "/proc/self/fd"), "3 is the directory being listed, and 10 and 11 are spares")
 			// Signal 32 is the C library's own, which its posix_spawn leaves ignored in all that make starts.
 			assert.Regexp(r, "SigBlk:\t0{16}\nSigIgn:\t0{8}[08]0{7}\n", output("cat", "/proc/self/status"))
 			stat := strings.Fields(output("cat", "/proc/self/stat"))
@@ -92,7 +92,7 @@ func TestUserAndRLimits(t *testing.T) {
 	needRoot(t)
 	keepertest.Each(t, func(r *keepertest.Rig) {
 		for _, rlimits := range [][]*mesos.RLimitInfo_RLimit{nil, fewFiles} {
-			task := r.Task("id -u; id -G; pwd; ulimit -Sn >>/dev/stderr; ulimit -Hn >&2", cgroups.Limits{})
+			task := r.Task("id -u; id -G; pwd; ulimit -Sn >/dev/stderr; ulimit -Hn >&2", cgroups.Limits{})
 			task.User, task.RLimits = &keeper.User{UID: 4321, GID: 4322, Groups: []uint32{4323}}, rlimits
 			assert.Equal(r, "4321\n4322 4323\n"+task.Dir+"\n", task.Start().Output())
 			assert.Equal(r, rlimits != nil, task.File("stderr") == "77\n99\n")
@@ -135,7 +135,6 @@ func TestStartFailureNamesItsCause(t *testing.T) {
 			"argument list too long":                  func(task *keepertest.Task) { task.Args = []string{strings.Repeat("x", 1<<20)} },
 			"cannot enter the container":              func(task *keepertest.Task) { task.Leaf.Container.Seq += 1000 },
 			"cannot join the container's network":     func(task *keepertest.Task) { task.NetNS = "/no/such" },
-			"for the command's output":                func(task *keepertest.Task) { require.NoError(r, os.Symlink("elsewhere", task.Stdout)) },
 			"give both soft and hard": func(task *keepertest.Task) {
 				task.RLimits = []*mesos.RLimitInfo_RLimit{{Type: fewFiles[0].Type, Soft: fewFiles[0].Soft}}
 			},
@@ -161,7 +160,7 @@ func TestEveryStartOfABurstRunsOnce(t *testing.T) {
 		tasks = append(tasks, r.Run(fmt.Sprintf("echo ran; exit %d", i)).Start())
 	}
 	for i, task := range tasks {
-		assert.Equal(t, i, task.Exit().Status.ExitStatus())
+		assert.Equal(t, i, task.End().Status.ExitStatus())
 		assert.Equal(t, "ran\n", task.File("stdout"))
 	}
 }

@@ -51,7 +51,7 @@ func TestStatusWaitsForTheAgentUntilItIsForgotten(t *testing.T) {
 			awaitDeath(r, first)
 		}
 		r.Connect()
-		assert.Equal(r, 7, task.Start().Exit().Status.ExitStatus())
+		assert.Equal(r, 7, task.Start().End().Status.ExitStatus())
 
 		r.Client.Forget(task.Key)
 		last := r.Run("true")
@@ -73,7 +73,7 @@ func TestTasksOutliveTheirKeeper(t *testing.T) {
 		assert.Nil(r, ends.Start().Latest().Exit)
 
 		ends.Touch("go")
-		assert.Equal(r, keeper.Exit{Lost: true}, ends.Exit())
+		assert.Equal(r, keeper.Exit{Lost: true}, ends.End())
 		assert.Equal(r, "ran\n", ends.File("stdout"))
 		assert.Nil(r, stays.Latest().Exit)
 		require.NoError(r, r.Tree.Destroy(r.Deadline(), stays.Key))
@@ -112,7 +112,7 @@ func TestNoStartIsRepeatedWhenTheKeeperDiesInABurst(t *testing.T) {
 	doomed := keeperOf(r, r.Run("exec sleep 600"))
 	var tasks []*keepertest.Task
 	for range 60 {
-		tasks = append(tasks, r.Task("echo ran", cgroups.Limits{}))
+		tasks = append(tasks, r.Task("echo ran >>runs", cgroups.Limits{}))
 	}
 	for _, task := range tasks {
 		task.Start()
@@ -120,12 +120,12 @@ func TestNoStartIsRepeatedWhenTheKeeperDiesInABurst(t *testing.T) {
 	tasks[5].Pid()
 	require.NoError(t, syscall.Kill(doomed, syscall.SIGKILL))
 	for _, task := range tasks {
-		exit := task.Exit()
-		require.NoError(t, r.Tree.WaitEmpty(r.Deadline(), task.Leaf))
-		if exit.Lost {
-			assert.Contains(t, []string{"", "ran\n"}, task.File("stdout"))
+		if exit := task.Exit(); exit.Lost {
+			require.NoError(t, r.Tree.WaitEmpty(r.Deadline(), task.Leaf))
+			assert.Contains(t, []string{"", "ran\n"}, task.File("runs"))
 		} else {
-			assert.Equal(t, "ran\n", task.Output())
+			assert.Zero(t, exit)
+			assert.Equal(t, "ran\n", task.File("runs"))
 		}
 	}
 }

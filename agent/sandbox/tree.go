@@ -209,7 +209,7 @@ func (t *Tree) createOutput(dir int, key link.UnitKey, user owner) error {
 		if err != nil {
 			return err
 		}
-		// The user must own the file to open it again as /dev/stdout.
+		// The user must own the file to write to it by its name in the sandbox.
 		err = user.take(file)
 		unix.Close(file)
 		if err != nil {

@@ -9,8 +9,8 @@ import (
 
 const sentTailBytes = 1024
 
-// sentTail is the last bytes before a follower's offset. A task that opens /dev/stderr
-// with > empties its log and may write past that offset at once, so sizes do not show it.
+// sentTail is the last bytes before a follower's offset. A task that opens its sandbox's
+// stdout with > empties its log and may write past that offset at once, so sizes do not show it.
 type sentTail []byte
 
 func (t sentTail) after(event *logwire.Event) sentTail {

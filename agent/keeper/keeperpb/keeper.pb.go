@@ -166,6 +166,7 @@ type Request struct {
 	//	*Request_Start
 	//	*Request_Kill
 	//	*Request_Forget
+	//	*Request_FinishOutput
 	Action        isRequest_Action `protobuf_oneof:"action"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -249,6 +250,15 @@ func (x *Request) GetForget() bool {
 	return false
 }
 
+func (x *Request) GetFinishOutput() bool {
+	if x != nil {
+		if x, ok := x.Action.(*Request_FinishOutput); ok {
+			return x.FinishOutput
+		}
+	}
+	return false
+}
+
 type isRequest_Action interface {
 	isRequest_Action()
 }
@@ -265,11 +275,18 @@ type Request_Forget struct {
 	Forget bool `protobuf:"varint,5,opt,name=forget,proto3,oneof"`
 }
 
+type Request_FinishOutput struct {
+	// The task's processes are gone: move what its pipes hold, and close them.
+	FinishOutput bool `protobuf:"varint,6,opt,name=finish_output,json=finishOutput,proto3,oneof"`
+}
+
 func (*Request_Start) isRequest_Action() {}
 
 func (*Request_Kill) isRequest_Action() {}
 
 func (*Request_Forget) isRequest_Action() {}
+
+func (*Request_FinishOutput) isRequest_Action() {}
 
 // Report is every later frame from the keeper, and a record of its file.
 type Report struct {
@@ -279,9 +296,13 @@ type Report struct {
 	State  Report_State           `protobuf:"varint,3,opt,name=state,proto3,enum=reeve.keeper.Report_State" json:"state,omitempty"`
 	Pid    int32                  `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
 	// Nanoseconds after boot. A process with this pid that was born later is another.
-	BornBy        int64  `protobuf:"varint,5,opt,name=born_by,json=bornBy,proto3" json:"born_by,omitempty"`
-	WaitStatus    uint32 `protobuf:"varint,6,opt,name=wait_status,json=waitStatus,proto3" json:"wait_status,omitempty"`
-	StartError    string `protobuf:"bytes,7,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
+	BornBy     int64  `protobuf:"varint,5,opt,name=born_by,json=bornBy,proto3" json:"born_by,omitempty"`
+	WaitStatus uint32 `protobuf:"varint,6,opt,name=wait_status,json=waitStatus,proto3" json:"wait_status,omitempty"`
+	StartError string `protobuf:"bytes,7,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
+	// Absent once the files have all that they will get. An end that has it is reported again without.
+	Output *Output `protobuf:"bytes,8,opt,name=output,proto3" json:"output,omitempty"`
+	// Why some output never reached its file.
+	OutputError   string `protobuf:"bytes,9,opt,name=output_error,json=outputError,proto3" json:"output_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -365,16 +386,84 @@ func (x *Report) GetStartError() string {
 	return ""
 }
 
+func (x *Report) GetOutput() *Output {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+func (x *Report) GetOutputError() string {
+	if x != nil {
+		return x.OutputError
+	}
+	return ""
+}
+
+// Output is what the next keeper needs to take up a task's pipes.
+type Output struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Container     *link.Key              `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	Pipes         []*Output_Pipe         `protobuf:"bytes,2,rep,name=pipes,proto3" json:"pipes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Output) Reset() {
+	*x = Output{}
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Output) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Output) ProtoMessage() {}
+
+func (x *Output) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Output.ProtoReflect.Descriptor instead.
+func (*Output) Descriptor() ([]byte, []int) {
+	return file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Output) GetContainer() *link.Key {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+func (x *Output) GetPipes() []*Output_Pipe {
+	if x != nil {
+		return x.Pipes
+	}
+	return nil
+}
+
 type Command struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Container     *link.Key                  `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
-	Task          *link.Key                  `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
-	HelperLeaf    uint64                     `protobuf:"varint,3,opt,name=helper_leaf,json=helperLeaf,proto3" json:"helper_leaf,omitempty"`
-	Path          string                     `protobuf:"bytes,4,opt,name=path,proto3" json:"path,omitempty"`
-	Args          []string                   `protobuf:"bytes,5,rep,name=args,proto3" json:"args,omitempty"`
-	Env           []string                   `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty"`
-	Dir           string                     `protobuf:"bytes,7,opt,name=dir,proto3" json:"dir,omitempty"`
-	User          *Command_User              `protobuf:"bytes,8,opt,name=user,proto3" json:"user,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Container  *link.Key              `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	Task       *link.Key              `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	HelperLeaf uint64                 `protobuf:"varint,3,opt,name=helper_leaf,json=helperLeaf,proto3" json:"helper_leaf,omitempty"`
+	Path       string                 `protobuf:"bytes,4,opt,name=path,proto3" json:"path,omitempty"`
+	Args       []string               `protobuf:"bytes,5,rep,name=args,proto3" json:"args,omitempty"`
+	Env        []string               `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty"`
+	Dir        string                 `protobuf:"bytes,7,opt,name=dir,proto3" json:"dir,omitempty"`
+	User       *Command_User          `protobuf:"bytes,8,opt,name=user,proto3" json:"user,omitempty"`
+	// Relative to the keeper's directory.
 	Stdout        string                     `protobuf:"bytes,9,opt,name=stdout,proto3" json:"stdout,omitempty"`
 	Stderr        string                     `protobuf:"bytes,10,opt,name=stderr,proto3" json:"stderr,omitempty"`
 	Rlimits       []*mesos.RLimitInfo_RLimit `protobuf:"bytes,11,rep,name=rlimits,proto3" json:"rlimits,omitempty"`
@@ -385,7 +474,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[3]
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +486,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[3]
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +499,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP(), []int{3}
+	return file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Command) GetContainer() *link.Key {
@@ -497,6 +586,58 @@ func (x *Command) GetNetNs() string {
 	return ""
 }
 
+type Output_Pipe struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Output_Pipe) Reset() {
+	*x = Output_Pipe{}
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Output_Pipe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Output_Pipe) ProtoMessage() {}
+
+func (x *Output_Pipe) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Output_Pipe.ProtoReflect.Descriptor instead.
+func (*Output_Pipe) Descriptor() ([]byte, []int) {
+	return file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Output_Pipe) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *Output_Pipe) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 type Command_User struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Uid           uint32                 `protobuf:"varint,1,opt,name=uid,proto3" json:"uid,omitempty"`
@@ -508,7 +649,7 @@ type Command_User struct {
 
 func (x *Command_User) Reset() {
 	*x = Command_User{}
-	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[4]
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +661,7 @@ func (x *Command_User) String() string {
 func (*Command_User) ProtoMessage() {}
 
 func (x *Command_User) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[4]
+	mi := &file_agent_keeper_keeperpb_keeper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +674,7 @@ func (x *Command_User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_User.ProtoReflect.Descriptor instead.
 func (*Command_User) Descriptor() ([]byte, []int) {
-	return file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP(), []int{3, 0}
+	return file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *Command_User) GetUid() uint32 {
@@ -566,14 +707,15 @@ const file_agent_keeper_keeperpb_keeper_proto_rawDesc = "" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arefusal\x18\x03 \x01(\tR\arefusal\x12*\n" +
-	"\x05known\x18\x04 \x03(\v2\x14.reeve.keeper.ReportR\x05known\"\xad\x01\n" +
+	"\x05known\x18\x04 \x03(\v2\x14.reeve.keeper.ReportR\x05known\"\xd4\x01\n" +
 	"\aRequest\x12!\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.reeve.link.KeyR\x03key\x12\x16\n" +
 	"\x06helper\x18\x02 \x01(\x04R\x06helper\x12-\n" +
 	"\x05start\x18\x03 \x01(\v2\x15.reeve.keeper.CommandH\x00R\x05start\x12\x14\n" +
 	"\x04kill\x18\x04 \x01(\bH\x00R\x04kill\x12\x18\n" +
-	"\x06forget\x18\x05 \x01(\bH\x00R\x06forgetB\b\n" +
-	"\x06action\"\xbc\x02\n" +
+	"\x06forget\x18\x05 \x01(\bH\x00R\x06forget\x12%\n" +
+	"\rfinish_output\x18\x06 \x01(\bH\x00R\ffinishOutputB\b\n" +
+	"\x06action\"\x8d\x03\n" +
 	"\x06Report\x12!\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.reeve.link.KeyR\x03key\x12\x16\n" +
 	"\x06helper\x18\x02 \x01(\x04R\x06helper\x120\n" +
@@ -583,7 +725,9 @@ const file_agent_keeper_keeperpb_keeper_proto_rawDesc = "" +
 	"\vwait_status\x18\x06 \x01(\rR\n" +
 	"waitStatus\x12\x1f\n" +
 	"\vstart_error\x18\a \x01(\tR\n" +
-	"startError\"X\n" +
+	"startError\x12,\n" +
+	"\x06output\x18\b \x01(\v2\x14.reeve.keeper.OutputR\x06output\x12!\n" +
+	"\foutput_error\x18\t \x01(\tR\voutputError\"X\n" +
 	"\x05State\x12\f\n" +
 	"\bSTARTING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\n" +
@@ -591,7 +735,13 @@ const file_agent_keeper_keeperpb_keeper_proto_rawDesc = "" +
 	"\x06EXITED\x10\x02\x12\x0f\n" +
 	"\vNOT_STARTED\x10\x03\x12\b\n" +
 	"\x04LOST\x10\x04\x12\r\n" +
-	"\tFORGOTTEN\x10\x05\"\xbc\x03\n" +
+	"\tFORGOTTEN\x10\x05\"\x9a\x01\n" +
+	"\x06Output\x12-\n" +
+	"\tcontainer\x18\x01 \x01(\v2\x0f.reeve.link.KeyR\tcontainer\x12/\n" +
+	"\x05pipes\x18\x02 \x03(\v2\x19.reeve.keeper.Output.PipeR\x05pipes\x1a0\n" +
+	"\x04Pipe\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\xbc\x03\n" +
 	"\aCommand\x12-\n" +
 	"\tcontainer\x18\x01 \x01(\v2\x0f.reeve.link.KeyR\tcontainer\x12#\n" +
 	"\x04task\x18\x02 \x01(\v2\x0f.reeve.link.KeyR\x04task\x12\x1f\n" +
@@ -625,32 +775,37 @@ func file_agent_keeper_keeperpb_keeper_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_keeper_keeperpb_keeper_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_keeper_keeperpb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_agent_keeper_keeperpb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_agent_keeper_keeperpb_keeper_proto_goTypes = []any{
 	(Report_State)(0),               // 0: reeve.keeper.Report.State
 	(*Hello)(nil),                   // 1: reeve.keeper.Hello
 	(*Request)(nil),                 // 2: reeve.keeper.Request
 	(*Report)(nil),                  // 3: reeve.keeper.Report
-	(*Command)(nil),                 // 4: reeve.keeper.Command
-	(*Command_User)(nil),            // 5: reeve.keeper.Command.User
-	(*link.Key)(nil),                // 6: reeve.link.Key
-	(*mesos.RLimitInfo_RLimit)(nil), // 7: mesos.v1.RLimitInfo.RLimit
+	(*Output)(nil),                  // 4: reeve.keeper.Output
+	(*Command)(nil),                 // 5: reeve.keeper.Command
+	(*Output_Pipe)(nil),             // 6: reeve.keeper.Output.Pipe
+	(*Command_User)(nil),            // 7: reeve.keeper.Command.User
+	(*link.Key)(nil),                // 8: reeve.link.Key
+	(*mesos.RLimitInfo_RLimit)(nil), // 9: mesos.v1.RLimitInfo.RLimit
 }
 var file_agent_keeper_keeperpb_keeper_proto_depIdxs = []int32{
-	3, // 0: reeve.keeper.Hello.known:type_name -> reeve.keeper.Report
-	6, // 1: reeve.keeper.Request.key:type_name -> reeve.link.Key
-	4, // 2: reeve.keeper.Request.start:type_name -> reeve.keeper.Command
-	6, // 3: reeve.keeper.Report.key:type_name -> reeve.link.Key
-	0, // 4: reeve.keeper.Report.state:type_name -> reeve.keeper.Report.State
-	6, // 5: reeve.keeper.Command.container:type_name -> reeve.link.Key
-	6, // 6: reeve.keeper.Command.task:type_name -> reeve.link.Key
-	5, // 7: reeve.keeper.Command.user:type_name -> reeve.keeper.Command.User
-	7, // 8: reeve.keeper.Command.rlimits:type_name -> mesos.v1.RLimitInfo.RLimit
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	3,  // 0: reeve.keeper.Hello.known:type_name -> reeve.keeper.Report
+	8,  // 1: reeve.keeper.Request.key:type_name -> reeve.link.Key
+	5,  // 2: reeve.keeper.Request.start:type_name -> reeve.keeper.Command
+	8,  // 3: reeve.keeper.Report.key:type_name -> reeve.link.Key
+	0,  // 4: reeve.keeper.Report.state:type_name -> reeve.keeper.Report.State
+	4,  // 5: reeve.keeper.Report.output:type_name -> reeve.keeper.Output
+	8,  // 6: reeve.keeper.Output.container:type_name -> reeve.link.Key
+	6,  // 7: reeve.keeper.Output.pipes:type_name -> reeve.keeper.Output.Pipe
+	8,  // 8: reeve.keeper.Command.container:type_name -> reeve.link.Key
+	8,  // 9: reeve.keeper.Command.task:type_name -> reeve.link.Key
+	7,  // 10: reeve.keeper.Command.user:type_name -> reeve.keeper.Command.User
+	9,  // 11: reeve.keeper.Command.rlimits:type_name -> mesos.v1.RLimitInfo.RLimit
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_agent_keeper_keeperpb_keeper_proto_init() }
@@ -662,6 +817,7 @@ func file_agent_keeper_keeperpb_keeper_proto_init() {
 		(*Request_Start)(nil),
 		(*Request_Kill)(nil),
 		(*Request_Forget)(nil),
+		(*Request_FinishOutput)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -669,7 +825,7 @@ func file_agent_keeper_keeperpb_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_keeper_keeperpb_keeper_proto_rawDesc), len(file_agent_keeper_keeperpb_keeper_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,6 +6,7 @@ package keepertest
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -135,6 +136,7 @@ func (r *Rig) Member(container link.UnitKey, script string) *Task {
 	r.mu.Unlock()
 	dir := filepath.Join(r.WorkDir, key.String())
 	require.NoError(r, os.Mkdir(dir, 0o755))
+	require.NoError(r, errors.Join(os.WriteFile(dir+"/stdout", nil, 0o644), os.WriteFile(dir+"/stderr", nil, 0o644)))
 	return &Task{Key: key, rig: r, Command: keeper.Command{
 		Leaf: cgroups.Leaf{Container: container, Task: key},
 		Path: "sh", Args: []string{"sh", "-c", script}, Env: []string{"PATH=/usr/bin:/bin"},
@@ -173,10 +175,25 @@ func (t *Task) Exit() keeper.Exit {
 	return *t.Latest().Exit
 }
 
+// End is Exit, and then what an agent does: it kills what is left, and waits for the last output.
+func (t *Task) End() keeper.Exit {
+	t.rig.Helper()
+	exit := t.Exit()
+	require.NoError(t.rig, t.rig.Tree.Kill(t.rig.Deadline(), t.Leaf))
+	if finished := t.rig.Client.FinishOutput(t.Key); finished != nil {
+		select {
+		case <-finished:
+		case <-t.rig.Deadline().Done():
+			require.Fail(t.rig, "the task's output never ended")
+		}
+	}
+	return exit
+}
+
 // Output waits for the task to succeed, and returns its stdout.
 func (t *Task) Output() string {
 	t.rig.Helper()
-	exit := t.Exit()
+	exit := t.End()
 	require.Zero(t.rig, exit, t.File("stderr"))
 	return t.File("stdout")
 }

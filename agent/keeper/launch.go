@@ -16,19 +16,29 @@ import (
 // launch starts a command from the calling side thread. Unless it fails, it
 // calls onStart, and onEnd later.
 func (s *server) launch(command *keeperpb.Command, stdio stdio, onStart func(process), onEnd func(*keeperpb.Report)) error {
-	return inNetwork(command.NetNs, func() error {
-		if !s.tree.HasCgroups() {
-			return s.launchUnderReaper(command, stdio, onStart, onEnd)
+	if !s.tree.HasCgroups() {
+		return inNetwork(command.NetNs, func() error { return s.launchUnderReaper(command, stdio, onStart, onEnd) })
+	}
+	var pid int
+	fork := func() (err error) {
+		attr := &syscall.SysProcAttr{}
+		if entering := s.tree.Fork(leafOf(command), attr, func() { pid, err = forkExec(command, stdio, attr) }); entering != nil {
+			return fmt.Errorf("cannot enter the container: %w", entering)
 		}
-		fork := func() (pid int, err error) {
-			attr := &syscall.SysProcAttr{}
-			if entering := s.tree.Fork(leafOf(command), attr, func() { pid, err = forkExec(command, stdio, attr) }); entering != nil {
-				return 0, fmt.Errorf("cannot enter the container: %w", entering)
-			}
-			return pid, err
+		return err
+	}
+	return s.children.start(func() (int, error) {
+		var err error
+		if command.NetNs == "" && s.mover.count() < manyPipes {
+			err = fork()
+		} else {
+			err = onOwnThread(command.NetNs, func() error {
+				shedParked(stdio)
+				return fork()
+			})
 		}
-		return s.children.start(fork, func(pid int) { onStart(justForked(pid)) }, func(status syscall.WaitStatus) { onEnd(exited(status)) })
-	})
+		return pid, err
+	}, func(pid int) { onStart(justForked(pid)) }, func(status syscall.WaitStatus) { onEnd(exited(status)) })
 }
 
 // goOnSideThread runs f on a thread of its own that is not the main one, blocks no signal, and ends with f.
@@ -54,9 +64,17 @@ func inNetwork(path string, f func() error) error {
 	if path == "" {
 		return f()
 	}
+	return onOwnThread(path, f)
+}
+
+// onOwnThread calls f on a thread that ends with it, in the network namespace at path, if there is one.
+func onOwnThread(path string, f func() error) error {
 	result := make(chan error)
 	goOnSideThread(func() {
-		err := joinNetwork(path)
+		var err error
+		if path != "" {
+			err = joinNetwork(path)
+		}
 		if err == nil {
 			err = f()
 		}

@@ -5,7 +5,6 @@ package keeper
 import (
 	"errors"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -64,7 +63,11 @@ func newMover() (*mover, error) {
 	return m, nil
 }
 
-func ownFD(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+func (m *mover) count() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.pipes)
+}
 
 // newPipe also returns the task's end. That is open for reading too, so the pipe has a reader while no keeper runs.
 func (m *mover) newPipe(path string) (p *pipe, taskEnd int, err error) {
@@ -82,7 +85,7 @@ func (m *mover) newPipe(path string) (p *pipe, taskEnd int, err error) {
 		unix.Close(ends[0])
 		return nil, 0, err
 	}
-	return &pipe{mover: m, inode: stat.Ino, path: path, fd: ends[0]}, taskEnd, nil
+	return &pipe{mover: m, inode: stat.Ino, path: path, fd: park(ends[0])}, taskEnd, nil
 }
 
 // closePipes is for pipes that were never watched.

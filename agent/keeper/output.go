@@ -4,20 +4,11 @@ package keeper
 
 import (
 	"cmp"
-	"fmt"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/reeve/reeve/agent/keeper/keeperpb"
 	"github.com/reeve/reeve/api/link"
-)
-
-const (
-	// A task takes two pipes, and either the line to its subreaper or, in the next keeper, a pidfd.
-	filesPerTask = 3
-	// ownFiles is for the keeper's sockets, lanes and forks.
-	ownFiles = 128
 )
 
 // output is a task's pipes. The server's lock guards it.
@@ -28,16 +19,6 @@ type output struct {
 	finishing bool
 	// loss is the first that has not been reported.
 	loss error
-}
-
-// checkRoom refuses a task while there are still descriptors to serve the others. Go has raised the soft limit to the hard one.
-func checkRoom(tasks int) error {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only for an unknown resource
-	if uint64(ownFiles+filesPerTask*(tasks+1)) > limit.Cur {
-		return fmt.Errorf("the agent runs %d tasks, and its limit of %d open files allows no more: raise the hard limit (LimitNOFILE in its unit)", tasks, limit.Max)
-	}
-	return nil
 }
 
 func (s *server) addOutput(key, container link.UnitKey, pipes []*pipe) *output {

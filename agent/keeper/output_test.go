@@ -21,6 +21,7 @@ import (
 
 	"github.com/reeve/reeve/agent/cgroups"
 	"github.com/reeve/reeve/agent/keeper/keepertest"
+	"github.com/reeve/reeve/api/mesos"
 )
 
 func requireCount(r *keepertest.Rig, last int, got string) {
@@ -313,4 +314,23 @@ func TestTheKeeperOfAWipedWorkDirWritesNothingInTheNext(t *testing.T) {
 	require.NoError(t, os.WriteFile(gate, nil, 0o644))
 	awaitDeath(r, old)
 	assert.Empty(t, task.File("stdout"))
+}
+
+// A fork copies the table of descriptors, so a child's size of it shows how many its fork paid for.
+func TestAStartAmongManyTasksDoesNotCopyTheirPipes(t *testing.T) {
+	t.Parallel()
+	r := keepertest.WithCgroups(t)
+	var sleepers []*keepertest.Task
+	for range 150 {
+		sleepers = append(sleepers, program(r, "sleep", "600").Start())
+	}
+	for _, sleeper := range sleepers {
+		sleeper.Pid()
+	}
+	for _, rlimits := range [][]*mesos.RLimitInfo_RLimit{nil, fewFiles} {
+		task := program(r, "grep", "FDSize", "/proc/self/status")
+		task.RLimits = rlimits
+		assert.Regexp(t, "^FDSize:\t(64|128)\n$", task.Start().Output())
+	}
+	assert.Contains(t, program(r, "/no/such").Start().End().StartError, "no such file")
 }

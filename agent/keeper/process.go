@@ -38,7 +38,7 @@ func (p process) pin() *os.File {
 		unix.Close(fd)
 		return nil
 	}
-	return os.NewFile(uintptr(fd), "pidfd")
+	return os.NewFile(uintptr(park(fd)), "pidfd")
 }
 
 func (p process) kill() {

@@ -92,6 +92,7 @@ func prepare(treeDescription string) (*server, error) {
 			return nil, err
 		}
 	}
+	go growDescriptorTable()
 	mover, err := newMover()
 	if err != nil {
 		return nil, err

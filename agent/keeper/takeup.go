@@ -82,7 +82,7 @@ func (s *search) lookIn(pid int) {
 			}
 			fd, err := reopenPipe(dir+entry.Name(), target)
 			if s.noteRefusal(err); err == nil {
-				s.found = append(s.found, &pipe{mover: s.mover, inode: wanted.Inode, path: wanted.Path, fd: fd})
+				s.found = append(s.found, &pipe{mover: s.mover, inode: wanted.Inode, path: wanted.Path, fd: park(fd)})
 			}
 			return err == nil
 		})

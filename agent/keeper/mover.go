@@ -128,21 +128,24 @@ func (m *mover) dispatch(uintptr) (done bool) {
 			m.mu.Lock()
 			p := m.pipes[event.Fd]
 			m.mu.Unlock()
-			if p != nil {
-				go p.serve(m.lanes.take(), event.Events&unix.EPOLLHUP != 0)
+			switch {
+			case p == nil:
+			// The event alone can miss a last write.
+			case event.Events == unix.EPOLLHUP && p.held() == 0:
+				p.close(nil)
+			default:
+				go p.serve(m.lanes.take())
 			}
 		}
 	}
 }
 
-func (p *pipe) serve(l *lane, hungUp bool) {
+func (p *pipe) serve(l *lane) {
 	rearm := func() { p.arm(unix.EPOLL_CTL_MOD) }
 	switch moved, err := p.move(l); {
 	case err != nil:
 		time.AfterFunc(retryPause, rearm)
-	case hungUp && moved == 0:
-		p.close(nil)
-	case hungUp || moved >= worthMoving:
+	case moved >= worthMoving:
 		rearm()
 	default:
 		time.AfterFunc(rest, rearm)
@@ -160,12 +163,16 @@ func (p *pipe) move(l *lane) (moved int, err error) {
 	return l.move(p)
 }
 
+func (p *pipe) held() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	count, _ := unix.IoctlGetUint32(p.fd, unix.TIOCINQ) // a closed pipe holds nothing
+	return int(count)
+}
+
 // finish moves what the pipe holds now, and closes it. A writer that has escaped its container is not waited for.
 func (p *pipe) finish() {
-	p.mu.Lock()
-	left, _ := unix.IoctlGetInt(p.fd, unix.TIOCINQ) // a closed pipe holds nothing
-	p.mu.Unlock()
-	for deadline := time.Now().Add(finishPatience); left > 0; {
+	for left, deadline := p.held(), time.Now().Add(finishPatience); left > 0; {
 		moved, err := p.move(p.mover.lanes.take())
 		left -= moved
 		switch {

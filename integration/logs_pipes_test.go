@@ -4,6 +4,7 @@ package integration
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -120,4 +121,15 @@ func expectOutputToOutliveAgentAndKeeper(t *testing.T, c *harness.Cluster) {
 
 func TestALogOutlivesTheAgentAndKeeperTogether(t *testing.T) {
 	withAndWithoutCgroups(t, expectOutputToOutliveAgentAndKeeper)
+}
+
+// The keeper would refuse every task under this soft limit, had it not raised its own.
+func TestTasksKeepTheSoftLimitOnFilesAndTheKeeperDoesNot(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Agents: 1})
+	c.Agents[0].Prepare = func(cmd *exec.Cmd) {
+		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -Sn 64 && exec "$@"`, "sh", cmd.Path}, cmd.Args[1:]...)
+	}
+	c.Start()
+	assert.Equal(t, "64\n", stdoutOfFinished(t, c, c.Framework(), harness.Task("limit", "ulimit -Sn")))
 }

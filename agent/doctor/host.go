@@ -79,7 +79,7 @@ func checkClock() Finding {
 func checkOpenFiles() Finding {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil || limit.Max < enoughOpenFiles {
-		return Finding{"open files", Warn, fmt.Sprintf("the limit is %d, and a master needs one for each agent and client", limit.Max), "set LimitNOFILE=1048576 in the unit"}
+		return Finding{"open files", Warn, fmt.Sprintf("the limit is %d, and a master needs one for each agent and client, an agent three for each task", limit.Max), "set LimitNOFILE=1048576 in the unit"}
 	}
 	return Finding{"open files", OK, fmt.Sprintf("the limit is %d", limit.Max), ""}
 }

@@ -99,6 +99,8 @@ func expectOutputToOutliveAgentAndKeeper(t *testing.T, c *harness.Cluster) {
 	gate, open := logGate(t, c, "gap")
 	f, marker, agent := c.Framework(), harness.NewMarker(t), c.Agents[0]
 	f.Run(harness.Task("survivor", "exec >/dev/stdout 2>/dev/stderr; echo $PPID >parent; seq 10; "+gate+"; seq 11 20; echo >printed; seq 21 100000; "+marker.Sleep()))
+	brief := harness.NewMarker(t)
+	f.Run(harness.Task("brief", gate+"; echo "+brief.String()))
 	sandbox := sandboxOf(t, agent, f, "survivor")
 	keeper, err := strconv.Atoi(strings.TrimSpace(harness.WaitFile(t, filepath.Join(sandbox, "parent"))))
 	require.NoError(t, err)
@@ -112,7 +114,9 @@ func expectOutputToOutliveAgentAndKeeper(t *testing.T, c *harness.Cluster) {
 	agent.Kill()
 	open()
 	harness.WaitFile(t, filepath.Join(sandbox, "printed"))
+	brief.WaitGone()
 	agent.Start()
+	agent.WaitLog("while no keeper ran")
 	marker.WaitSleepers(1)
 	f.Kill("survivor")
 	f.WaitState("survivor", mesos.TaskState_TASK_KILLED)

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reeve/reeve/agent/cgroups"
+	"github.com/reeve/reeve/agent/keeper"
 	"github.com/reeve/reeve/agent/keeper/keepertest"
 	"github.com/reeve/reeve/api/mesos"
 )
@@ -202,10 +203,12 @@ func TestATaskThatSplicesFromASilentSocketHoldsUpNoOther(t *testing.T) {
 	})
 }
 
-func TestOutputToARemovedFileIsDropped(t *testing.T) {
+func TestOutputIsDroppedOnlyIfTheAgentsOwnNameForItIsRemoved(t *testing.T) {
 	keepertest.Each(t, func(r *keepertest.Rig) {
-		task := r.Run("rm stdout; seq 200000; echo on >&2")
-		assert.Zero(r, task.End())
+		requireCount(r, 1000, r.Run("mv stdout moved; seq 1000; mv moved stdout").Output())
+		task := r.Task("seq 200000; echo on >&2", cgroups.Limits{})
+		require.NoError(r, os.Remove(task.Stdout))
+		assert.Zero(r, task.Start().End())
 		assert.NoFileExists(r, task.Stdout)
 		assert.Equal(r, "on\n", task.File("stderr"))
 	})
@@ -309,11 +312,13 @@ func TestTheKeeperOfAWipedWorkDirWritesNothingInTheNext(t *testing.T) {
 	old := keeperOf(r, task)
 	r.Client.Close()
 	require.NoError(t, os.RemoveAll(r.WorkDir))
-	require.NoError(t, os.MkdirAll(task.Dir, 0o755))
-	task.Touch("stdout")
+	require.NoError(t, os.MkdirAll(filepath.Join(r.WorkDir, keeper.Dir), 0o755))
+	require.NoError(t, os.WriteFile(task.Stdout, nil, 0o644))
 	require.NoError(t, os.WriteFile(gate, nil, 0o644))
 	awaitDeath(r, old)
-	assert.Empty(t, task.File("stdout"))
+	written, err := os.ReadFile(task.Stdout)
+	require.NoError(t, err)
+	assert.Empty(t, written)
 }
 
 // A fork copies the table of descriptors, so a child's size of it shows how many its fork paid for.

@@ -161,7 +161,6 @@ func TestDiskOverrunIsFound(t *testing.T) {
 			manyFiles + "mkdir ../a ../z;" + write + " of=../a/file",
 		} {
 			task := r.Task(script+"; exec sleep 600", cgroups.Limits{})
-			task.Touch("stdout")
 			tasks = append(tasks, w.limitDisk(task, 2*mb).Start())
 		}
 		for _, task := range tasks {
@@ -197,7 +196,6 @@ func TestOnlyBlocksOfTheSandboxItselfCount(t *testing.T) {
 		dd if=/dev/zero of=sparse bs=1M seek=100 count=0
 		exec 7>linked; write 1 >&7; ln linked twice; ln linked thrice
 		echo 1 >ready; exec sleep 600`, cgroups.Limits{})
-	task.Touch("stdout")
 	volume, mount := filepath.Join(task.Dir, "volume"), filepath.Join(task.Dir, "mount")
 	require.NoError(t, os.Mkdir(volume, 0o755))
 	if os.Geteuid() == 0 {

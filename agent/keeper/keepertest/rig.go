@@ -6,7 +6,6 @@ package keepertest
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -136,11 +135,15 @@ func (r *Rig) Member(container link.UnitKey, script string) *Task {
 	r.mu.Unlock()
 	dir := filepath.Join(r.WorkDir, key.String())
 	require.NoError(r, os.Mkdir(dir, 0o755))
-	require.NoError(r, errors.Join(os.WriteFile(dir+"/stdout", nil, 0o644), os.WriteFile(dir+"/stderr", nil, 0o644)))
+	// As under an agent, the sandbox has second names of the output files.
+	for _, stream := range []string{"stdout", "stderr"} {
+		require.NoError(r, os.WriteFile(dir+"."+stream, nil, 0o644))
+		require.NoError(r, os.Link(dir+"."+stream, dir+"/"+stream))
+	}
 	return &Task{Key: key, rig: r, Command: keeper.Command{
 		Leaf: cgroups.Leaf{Container: container, Task: key},
 		Path: "sh", Args: []string{"sh", "-c", script}, Env: []string{"PATH=/usr/bin:/bin"},
-		Dir: dir, Stdout: dir + "/stdout", Stderr: dir + "/stderr",
+		Dir: dir, Stdout: dir + ".stdout", Stderr: dir + ".stderr",
 	}}
 }
 
@@ -175,11 +178,10 @@ func (t *Task) Exit() keeper.Exit {
 	return *t.Latest().Exit
 }
 
-// End is Exit, and then what an agent does: it kills what is left, and waits for the last output.
+// End is Exit, and then a wait until the files have what was written so far. They get no more.
 func (t *Task) End() keeper.Exit {
 	t.rig.Helper()
 	exit := t.Exit()
-	require.NoError(t.rig, t.rig.Tree.Kill(t.rig.Deadline(), t.Leaf))
 	if finished := t.rig.Client.FinishOutput(t.Key); finished != nil {
 		select {
 		case <-finished:

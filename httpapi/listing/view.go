@@ -151,7 +151,9 @@ func (b byRole) total() resources.Set {
 
 func (b byRole) proto(written *resources.ProtoCache) []*mesos.Resource {
 	var list []*mesos.Resource
-	eachSorted(b, func(role string, sum *resources.Sum) { list = append(list, written.Proto(sum.Set(), formatOf(role))...) })
+	eachSorted(b, func(role string, sum *resources.Sum) {
+		list = append(list, written.Proto(sum.Set(), formatOf(role))...)
+	})
 	return list
 }
 

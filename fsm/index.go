@@ -20,11 +20,12 @@ func (s *State) Task(app, id string) *Unit {
 
 // Tasks walks all that Task finds for an app, by ID, from an ID on.
 func (s *State) Tasks(app, from string) iter.Seq[*Unit] {
+	rows := warmed(s.tasks.from(app, from))
 	if s.apps.get(app).Live() {
-		return warmed(s.tasks.from(app, from))
+		return rows
 	}
 	return func(yield func(*Unit) bool) {
-		s.tasks.walk(app, from, func(r row[string, *Unit]) bool { return !s.current(r.value) || yield(r.value) })
+		rows(func(task *Unit) bool { return !s.current(task) || yield(task) })
 	}
 }
 

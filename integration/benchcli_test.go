@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -18,6 +19,23 @@ import (
 	"github.com/reeve/reeve/api/mesos/schedulerpb"
 	"github.com/reeve/reeve/integration/harness"
 )
+
+func TestBenchInterruptedWhileItsAgentsRegisterLeavesNone(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{})
+	for range 3 {
+		connecting := c.StartCLI("bench", "--agents", "1000", "--hold", "1h")
+		harness.Eventually(t, "an agent to register", func() error {
+			if len(c.State().Agents) == 0 {
+				return errors.New("none has")
+			}
+			return nil
+		})
+		connecting.Signal(syscall.SIGINT)
+		assert.NotContains(t, connecting.Wait().Stderr, "marked gone")
+		require.Empty(t, c.State().Agents)
+	}
+}
 
 func TestBenchLoadsAClusterAndLeavesItAsItWas(t *testing.T) {
 	t.Parallel()
@@ -46,7 +64,7 @@ func TestBenchLoadsAClusterAndLeavesItAsItWas(t *testing.T) {
 	assert.Contains(t, refused.Stderr, "needs TLS")
 	assert.NotContains(t, refused.Stderr, "operator")
 	for _, size := range []string{"1", "2000000"} {
-		assert.Contains(t, command("--tasks", "1", "--task-bytes", size).Wait().Stderr, "bytes, not "+size)
+		assert.Contains(t, command("--tasks", "1", "--task-bytes", size).Wait().Stderr, "--task-bytes must be from")
 	}
 
 	result := command("--apps-per-agent", "2", "--hold", "10ms", "--json").Wait()

@@ -47,7 +47,7 @@ func (p Plan) Check(agents, frameworks int) error {
 	}
 	switch {
 	case p.TaskBytes < minTaskBytes() || p.TaskBytes > maxTaskBytes:
-		return fmt.Errorf("a task has from %d to %d bytes, not %d", minTaskBytes(), maxTaskBytes, p.TaskBytes)
+		return fmt.Errorf("--task-bytes must be from %d to %d, not %d", minTaskBytes(), maxTaskBytes, p.TaskBytes)
 	case p.AppsPerAgent > frameworks:
 		return fmt.Errorf("%d apps per agent need as many frameworks, and there are %d", p.AppsPerAgent, frameworks)
 	case share(p.Tasks, agents) > min(maxTasksPerAgent, maxBytesPerAgent/p.TaskBytes):

@@ -34,6 +34,8 @@ type agent struct {
 	lastFrame time.Time
 	leaderHas *uint64
 	beatNow   bool
+	// leaving says that it registers no more.
+	leaving bool
 	holdings
 }
 
@@ -64,7 +66,7 @@ func (a *agent) receive(conn net.Conn, down *link.Down) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	order := cmp.Or(cmp.Compare(down.Epoch, a.epoch), cmp.Compare(down.Term, a.term))
-	if down.GetLead() != nil && (order > 0 || order == 0 && (a.leader != conn || a.registered)) {
+	if down.GetLead() != nil && !a.leaving && (order > 0 || order == 0 && (a.leader != conn || a.registered)) {
 		if a.epoch != 0 && down.Epoch != a.epoch {
 			a.host.fail(errors.New("the cluster was restored or recovered, which simulated agents do not survive"))
 			return
@@ -121,6 +123,14 @@ func (a *agent) obey(orders *link.Orders) {
 	}
 }
 
+// leave reports whether no Register of its can still be committed.
+func (a *agent) leave() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.leaving = true
+	return a.leader == nil || a.registered
+}
+
 func (a *agent) beat() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -137,7 +147,7 @@ func (a *agent) talk() {
 	switch {
 	case a.beatNow && a.registered:
 		frames = append(frames, &link.Up{Body: &link.Up_Heartbeat{Heartbeat: a.heartbeat()}})
-	case a.beatNow:
+	case a.beatNow && !a.leaving:
 		frames = append(frames, &link.Up{Body: &link.Up_Register{Register: &link.Register{
 			Info: a.info, Address: nowhere, WorkDir: "/nonexistent", Version: "simulated", Watermark: a.watermark.Proto(),
 			Warnings: []string{"it is simulated by `reeve bench`, and runs nothing"},

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -63,15 +64,18 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		_, _ = io.Copy(io.Discard, in)
 		stop(nil)
 	}()
+	connected, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	var connections sync.WaitGroup
 	for _, info := range h.config.infos() {
 		a := &agent{host: h, info: info, holdings: holdings{apps: map[string]*app{}, units: map[uint64]*unit{}}}
 		h.agents = append(h.agents, a)
-		connections.Go(func() { h.connect(running, a) })
+		connections.Go(func() { h.connect(connected, a) })
 	}
 	go h.beat(running)
 	go heap.Tend(running)
 	h.report(running, out)
+	h.leave()
+	hangUp()
 	connections.Wait()
 	if err = context.Cause(running); errors.Is(err, context.Canceled) {
 		err = nil
@@ -163,6 +167,16 @@ func (h *host) report(ctx context.Context, out io.Writer) {
 	}
 }
 
+// leave waits for the answers to Registers, since an agent cannot be marked gone before it is known.
+func (h *host) leave() {
+	waiting := slices.Clone(h.agents)
+	for deadline := time.Now().Add(writeTime); time.Now().Before(deadline); time.Sleep(reportGap) {
+		if waiting = slices.DeleteFunc(waiting, (*agent).leave); len(waiting) == 0 {
+			return
+		}
+	}
+}
+
 func (h *host) retire(ctx context.Context, operator *client.Client) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(retirers)
@@ -177,14 +191,14 @@ func (h *host) retire(ctx context.Context, operator *client.Client) error {
 			if request.Repeatable = true; err == nil {
 				_, err = operator.Read(ctx, request)
 			}
-			if client.StatusCode(err) == http.StatusBadRequest && a.watermark.IsZero() {
+			if client.StatusCode(err) == http.StatusNotFound && a.watermark.IsZero() {
 				return nil // It never registered.
 			}
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return fmt.Errorf("not all agents named %s-* were marked gone; the rest will become unreachable: %w", h.config.Run, err)
+		return fmt.Errorf("not all agents named %s-* were marked gone; the rest will become unreachable, until MARK_AGENT_GONE retires them: %w", h.config.Run, err)
 	}
 	return nil
 }

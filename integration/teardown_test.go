@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"os"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/reeve/reeve/api/mesos"
@@ -63,4 +65,23 @@ func TestTeardownAtAFollowerLeavesNothing(t *testing.T) {
 
 	require.Equal(t, http.StatusBadRequest, c.Follower().PostForm("/master/teardown", "frameworkId=never-seen").Code)
 	require.Equal(t, http.StatusBadRequest, c.Follower().PostForm("/master/teardown", "").Code)
+}
+
+func TestTheSummaryCountsTasksThatAreBeingTornDown(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Agents: 1, MasterFlags: []string{"--hard-stop-grace", "1h"}})
+	f, marker := c.Framework(), harness.NewMarker(t)
+	task := harness.Task("stubborn", "trap '' TERM; "+marker.Sleep())
+	task.KillPolicy = &mesos.KillPolicy{GracePeriod: &mesos.DurationInfo{Nanoseconds: new(int64(time.Hour))}}
+	f.Run(task)
+	marker.WaitSleepers(1)
+	f.Teardown()
+	var summary struct {
+		Slaves []struct {
+			Running int `json:"TASK_RUNNING"`
+			Killing int `json:"TASK_KILLING"`
+		}
+	}
+	require.NoError(t, json.Unmarshal(c.Masters[0].Get("/state-summary"), &summary))
+	assert.Equal(t, 1, summary.Slaves[0].Running+summary.Slaves[0].Killing)
 }

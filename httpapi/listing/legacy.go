@@ -136,16 +136,25 @@ type stateCounts [mesos.TaskState_TASK_UNKNOWN + 1]int
 func (v *View) WriteSummary(out io.Writer) error {
 	onAgent, ofApp := map[string]*stateCounts{}, map[string]*stateCounts{}
 	appsOn, used := map[string][]string{}, map[string]resources.Set{}
+	countOnAgent := func(task *fsm.Unit) mesos.TaskState {
+		there, state := onAgent[task.Node], v.stateOf(task)
+		if there == nil {
+			there = &stateCounts{}
+			onAgent[task.Node] = there
+		}
+		there[state]++
+		return state
+	}
+	// These still use their agents' resources.
+	for app := range v.finishedApps() {
+		for task := range v.tasks(app, active) {
+			countOnAgent(task)
+		}
+	}
 	for app := range v.liveApps() {
 		counts, held := &stateCounts{}, v.held(v.State.Executors(app.ID))
 		for task := range v.allTasks(app) {
-			there, state := onAgent[task.Node], v.stateOf(task)
-			if there == nil {
-				there = &stateCounts{}
-				onAgent[task.Node] = there
-			}
-			there[state]++
-			counts[state]++
+			counts[countOnAgent(task)]++
 			if v.standingOf(task) == active {
 				held.add(task.Role, task.Resources)
 			}

@@ -117,7 +117,7 @@ func (v *View) allTasks(app *fsm.App) iter.Seq[*fsm.Unit] {
 
 func (v *View) tasks(app *fsm.App, wanted standing) iter.Seq[*fsm.Unit] {
 	switch {
-	case wanted == unreachable && len(v.unreachable) == 0:
+	case wanted == unreachable && len(v.unreachable) == 0, wanted != completed && app.Tasks == 0:
 		return func(func(*fsm.Unit) bool) {}
 	case wanted == completed && app.Unacknowledged == 0:
 		return v.State.History(app.ID)

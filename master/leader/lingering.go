@@ -114,7 +114,9 @@ func leftMessage(left report.Teardown) string {
 		places = append(places, fmt.Sprintf("%d more agents", more))
 	}
 	due := "The hard stop is due, and lands as soon as an agent is in touch."
-	if left.HardStopIn > 0 {
+	if slices.ContainsFunc(left.Left, func(h report.Holding) bool { return h.Phase == report.PhaseHardStopping }) {
+		due = "The hard stop was ordered. If it lasts, look on the agent for a process that is stuck in the kernel, or a stopped reeve-keeper."
+	} else if left.HardStopIn > 0 {
 		due = fmt.Sprintf("The hard stop is due in %s.", time.Duration(left.HardStopIn*float64(time.Second)).Round(100*time.Millisecond))
 	}
 	return fmt.Sprintf("The framework is finished, and is still held by %s. %s", strings.Join(places, ", "), due)

@@ -53,7 +53,11 @@ func Run(ctx context.Context, c *client.Client, out io.Writer, id string, option
 		describe(out, result)
 	}
 	if options.Wait && !result.Done {
-		return fmt.Errorf("something is still left after %s; the teardown goes on, and --force skips the grace", options.Timeout)
+		advice := ""
+		if result.HardStopIn > 0 {
+			advice = ", and --force skips the grace"
+		}
+		return fmt.Errorf("something is still left after %s; the teardown goes on%s", options.Timeout, advice)
 	}
 	return err
 }

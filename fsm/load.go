@@ -120,11 +120,15 @@ func (s *State) loadNode(r *fsmpb.NodeRecord) error {
 		Total: total, Last: r.Last.Value(), Status: NodeStatus(r.Status), Deactivated: r.Deactivated, Drain: r.Drain,
 		Destroys: r.Destroys, Registered: WallTime(r.Registered), Changed: WallTime(r.Changed),
 	}
+	if err := mesos.ValidateID(node.ID); err != nil {
+		return err
+	}
+	s.caches.share(node)
 	s.nodes.set(node.ID, node)
 	if node.Status != Gone {
 		s.places.set(node.place(), node.ID)
 	}
-	return mesos.ValidateID(node.ID)
+	return nil
 }
 
 func (s *State) loadUnit(r *fsmpb.UnitRecord) error {

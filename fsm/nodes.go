@@ -85,6 +85,7 @@ func (s *State) registerNode(c *fsmpb.RegisterNode) error {
 		s.adopt(node.ID, r.Inventory, span(c.Grace))
 	}
 	node.Total = resources.Rebase(declared, node.Total, node.Used)
+	s.caches.share(node)
 	return nil
 }
 

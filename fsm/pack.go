@@ -46,27 +46,8 @@ func PackExecutor(executor *mesos.ExecutorInfo, app string) (*fsmpb.PackedUnit, 
 	return packed, set, errors.Join(setErr, specErr)
 }
 
-// setCache lets tasks of one size share their resources.
-type setCache map[string]resources.Set
-
-const maxCachedSets, maxCachedSetBytes = 1024, 1024
-
-func (c *setCache) decode(stored []byte) (resources.Set, error) {
-	if set, ok := (*c)[string(stored)]; ok {
-		return set, nil
-	}
-	set, err := resources.Decode(stored)
-	if err == nil && len(stored) <= maxCachedSetBytes {
-		if *c == nil || len(*c) == maxCachedSets {
-			*c = setCache{}
-		}
-		(*c)[string(stored)] = set
-	}
-	return set, err
-}
-
 func (s *State) unpackUnit(packed *fsmpb.PackedUnit) (*Unit, error) {
-	set, err := s.sets.decode(packed.GetResources())
+	set, err := s.caches.set(packed.GetResources())
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ type State struct {
 	// A record made in this generation is in no copy, and may be changed in place.
 	generation uint64
 	changes    Changes
-	sets       setCache
+	caches     caches
 }
 
 // New returns the state of a cluster with an empty log.
@@ -88,7 +88,7 @@ func (s *State) Copy() *State {
 	s.HardStops = slices.Clip(s.HardStops)
 	c := *s
 	c.prefixes = slices.Clone(s.prefixes)
-	c.changes, c.sets = Changes{}, nil
+	c.changes, c.caches = Changes{}, caches{}
 	c.apps, c.tombstones, c.nodes, c.units = s.apps.copy(), s.tombstones.copy(), s.nodes.copy(), s.units.copy()
 	c.bookings, c.history, c.operations = s.bookings.copy(), s.history.copy(), s.operations.copy()
 	c.weights, c.quotas, c.finished, c.places = s.weights.copy(), s.quotas.copy(), s.finished.copy(), s.places.copy()

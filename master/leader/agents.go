@@ -38,12 +38,14 @@ type session struct {
 	messageBytes int
 
 	// listDigest stands for the agent's app list, if hasList is set.
-	listDigest uint64
-	hasList    bool
+	listDigest           uint64
+	hasList, gaveReceipt bool
 	// settled says that the last roll call had nothing to order and nothing has
 	// changed since. The list is not needed then, and is dropped.
 	settled bool
 	list    *link.AppList
+	// releasing is on its way through the log.
+	releasing *fsmpb.Release
 }
 
 // SetMasters gives the addresses that agents are told of.

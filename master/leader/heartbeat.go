@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/reeve/reeve/api/link"
 	"github.com/reeve/reeve/api/mesos"
 	"github.com/reeve/reeve/fsm"
@@ -18,7 +20,9 @@ func (l *Leader) heartbeat(s *session, beat *link.Heartbeat) {
 	watermark := beat.Watermark.Value()
 	l.catchUp(s, watermark)
 	known := s.hasList && s.listDigest == beat.ListDigest
-	if beat.List == nil && known && s.settled && !beat.WantReply {
+	// An empty list costs less to repeat than to answer, once the agent knows that it is heard.
+	wantsReceipt := beat.List != nil && (beat.List.SizeVT() > 0 || !s.gaveReceipt)
+	if !wantsReceipt && known && s.settled && !beat.WantReply {
 		return
 	}
 	orders := &link.Orders{}
@@ -33,11 +37,11 @@ func (l *Leader) heartbeat(s *session, beat *link.Heartbeat) {
 		orders.WantList = true
 	}
 	// A list that is not settled is about to change, so its receipt is not worth a frame.
-	if !s.settled && !beat.WantReply && orders.SizeVT() == 0 {
+	if !(s.settled && wantsReceipt) && !beat.WantReply && orders.SizeVT() == 0 {
 		return
 	}
 	if beat.List != nil {
-		orders.HasList = new(beat.ListDigest)
+		orders.HasList, s.gaveReceipt = new(beat.ListDigest), true
 	}
 	l.sendOrders(s, orders)
 }
@@ -45,6 +49,7 @@ func (l *Leader) heartbeat(s *session, beat *link.Heartbeat) {
 // roll is one roll call under way.
 type roll struct {
 	*Leader
+	session *session
 	node    string
 	orders  *link.Orders
 	release *fsmpb.Release
@@ -54,7 +59,7 @@ type roll struct {
 
 // callRoll decides about each app that the agent lists or that is booked on it.
 func (l *Leader) callRoll(s *session, watermark link.UnitKey, orders *link.Orders) {
-	r := roll{Leader: l, node: s.node, orders: orders, release: &fsmpb.Release{Node: s.node, Watermark: watermark.Proto()}}
+	r := roll{Leader: l, session: s, node: s.node, orders: orders, release: &fsmpb.Release{Node: s.node, Watermark: watermark.Proto()}}
 	facts := rollcall.Facts{Now: l.now.Log, Epoch: l.state.Epoch, Watermark: watermark}
 	unbooked := make(map[string]*link.AppEntry, len(s.list.Apps))
 	for _, entry := range s.list.Apps {
@@ -131,8 +136,18 @@ func (r *roll) proposeRelease(logsLost []string) {
 		return d.Key.Value().Compare(r.release.Watermark.Value()) <= 0
 	})
 	if destroyed || len(r.release.Apps)+len(r.release.LogsLost) > 0 {
-		r.propose(&fsmpb.Command{Kind: &fsmpb.Command_Release{Release: r.release}}, nil)
+		r.releaseOnce()
 	}
+}
+
+// releaseOnce spares a leader that is behind from committing the same release for each heartbeat.
+func (r *roll) releaseOnce() {
+	s, release := r.session, r.release
+	if s.releasing != nil && proto.Equal(s.releasing, release) {
+		return
+	}
+	s.releasing = release
+	r.propose(&fsmpb.Command{Kind: &fsmpb.Command_Release{Release: release}}, func(*fsm.Result) { s.releasing = nil })
 }
 
 // compareTasks settles the differences between an agent's task lists and the

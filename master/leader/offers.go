@@ -18,6 +18,8 @@ import (
 // offersPerEvent keeps an event well under the 4 MiB that some clients allow.
 const offersPerEvent = 500
 
+var agentScheme, agentPath = "http", "/slave(1)"
+
 // allocate does one slice of allocation, and returns the time of the next.
 func (l *Leader) allocate() time.Duration {
 	round := l.allocator.Allocate(l.now.Log)
@@ -44,7 +46,7 @@ func (l *Leader) writeOffer(offer *allocator.Offer) *mesos.Offer {
 	format := resources.FormatFor(app.Info, offer.Role)
 	written := &mesos.Offer{
 		Id: &mesos.OfferID{Value: &offer.ID}, FrameworkId: app.Info.Id, AgentId: node.Info.Id, Hostname: node.Info.Hostname,
-		Url:       &mesos.URL{Scheme: new("http"), Address: Address(node.Info.GetHostname(), node.Address), Path: new("/slave(1)")},
+		Url:       &mesos.URL{Scheme: &agentScheme, Address: Address(node.Info.GetHostname(), node.Address), Path: &agentPath},
 		Resources: l.written.Proto(offer.Resources, format), Attributes: node.Info.Attributes,
 	}
 	if format.AllocationRole != "" {

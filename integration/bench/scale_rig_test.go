@@ -163,8 +163,8 @@ func (r *scaleRig) timed(t *testing.T, name, measure, target string, items int, 
 	r.row(t, measure, inSeconds(s.took), target, s.cost)
 }
 
-// repeats gives a median that one garbage collection does not move.
-const repeats = 5
+// These give medians that a garbage collection or two do not move.
+const repeats, longRepeats = 11, 5
 
 // repeated is timed for short work that changes nothing. Its cost is too small to take for one run.
 func (r *scaleRig) repeated(t *testing.T, name, measure, target string, items int, work func() (time.Duration, error)) {

@@ -155,7 +155,7 @@ func fleetRows(t *testing.T, table *scaleTable) {
 	})
 	t.Run("teardown", func(t *testing.T) {
 		var teardowns []sample
-		for range repeats {
+		for range longRepeats {
 			fill(t)
 			_, err := r.Idle(settling)
 			require.NoError(t, err)

@@ -71,6 +71,7 @@ type Leader struct {
 	proposals proposals
 	effects   Effects
 	watching  watching
+	gathered  gathered
 	written   resources.ProtoCache
 	// busy says that Advance has work now.
 	busy bool

@@ -18,11 +18,14 @@ import (
 // offersPerEvent keeps an event well under the 4 MiB that some clients allow.
 const offersPerEvent = 500
 
+// gatherTime bounds how long a stream waits for an allocation of many slices.
+const gatherTime = 100 * time.Millisecond
+
 var agentScheme, agentPath = "http", "/slave(1)"
 
 // allocate does one slice of allocation, and returns the time of the next.
 func (l *Leader) allocate() time.Duration {
-	round := l.allocator.Allocate(l.now.Log)
+	round, woken := l.allocator.Allocate(l.now.Log), len(l.effects.Wake)
 	for _, batch := range round.Batches {
 		for _, id := range batch.Rescinds {
 			l.tell(batch.Framework, &schedulerpb.Event{
@@ -37,18 +40,51 @@ func (l *Leader) allocate() time.Duration {
 			l.tell(batch.Framework, &schedulerpb.Event{Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: offers}})
 		}
 	}
+	l.gatherWakes(woken, round.Next <= l.now.Log)
 	return round.Next
+}
+
+// gathered has streams whose offers wait for those of the next slices.
+type gathered struct {
+	streams []*Stream
+	since   time.Duration
+}
+
+// gatherWakes holds back the wakes from an index on while more slices follow.
+// Each slice has a few offers for every framework, and would cost a write to each.
+func (l *Leader) gatherWakes(from int, more bool) {
+	g := &l.gathered
+	if len(g.streams) == 0 {
+		g.since = l.now.Log
+	}
+	if more && l.now.Log-g.since < gatherTime {
+		g.streams, l.effects.Wake = append(g.streams, l.effects.Wake[from:]...), l.effects.Wake[:from]
+		return
+	}
+	l.effects.Wake, g.streams = append(l.effects.Wake, g.streams...), nil
 }
 
 // writeOffer writes an outstanding offer as its framework expects it.
 func (l *Leader) writeOffer(offer *allocator.Offer) *mesos.Offer {
 	app, node := l.state.App(offer.Framework), l.state.Node(offer.Agent)
 	format := resources.FormatFor(app.Info, offer.Role)
-	written := &mesos.Offer{
-		Id: &mesos.OfferID{Value: &offer.ID}, FrameworkId: app.Info.Id, AgentId: node.Info.Id, Hostname: node.Info.Hostname,
-		Url:       &mesos.URL{Scheme: &agentScheme, Address: Address(node.Info.GetHostname(), node.Address), Path: &agentPath},
-		Resources: l.written.Proto(offer.Resources, format), Attributes: node.Info.Attributes,
-	}
+	// One allocation, which is also one place for the encoder to read.
+	b := &struct {
+		offer                 mesos.Offer
+		id                    mesos.OfferID
+		agentID               mesos.AgentID
+		url                   mesos.URL
+		address               mesos.Address
+		name, agent, host, ip string
+		port                  int32
+	}{name: offer.ID, agent: node.ID, host: node.Info.GetHostname()}
+	b.ip, b.port = splitAddress(node.Address)
+	b.id.Value, b.agentID.Value = &b.name, &b.agent
+	b.address.Hostname, b.address.Ip, b.address.Port = &b.host, &b.ip, &b.port
+	b.url.Scheme, b.url.Address, b.url.Path = &agentScheme, &b.address, &agentPath
+	written := &b.offer
+	written.Id, written.FrameworkId, written.AgentId, written.Hostname, written.Url = &b.id, app.Info.Id, &b.agentID, &b.host, &b.url
+	written.Resources, written.Attributes = l.written.Proto(offer.Resources, format), node.Info.Attributes
 	if format.AllocationRole != "" {
 		written.AllocationInfo = &mesos.Resource_AllocationInfo{Role: &offer.Role}
 	}
@@ -60,9 +96,14 @@ func (l *Leader) writeOffer(offer *allocator.Offer) *mesos.Offer {
 
 // Address writes a node's host:port as a message.
 func Address(hostname, address string) *mesos.Address {
+	ip, port := splitAddress(address)
+	return &mesos.Address{Hostname: &hostname, Ip: &ip, Port: &port}
+}
+
+func splitAddress(address string) (string, int32) {
 	ip, portText, _ := net.SplitHostPort(address)
 	port, _ := strconv.ParseUint(portText, 10, 16)
-	return &mesos.Address{Hostname: &hostname, Ip: &ip, Port: new(int32(port))}
+	return ip, int32(port)
 }
 
 func (l *Leader) offerCall(app string, call *schedulerpb.Call) error {

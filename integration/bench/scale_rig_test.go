@@ -143,6 +143,12 @@ func (r *scaleRig) launch(t *testing.T, name string, frameworks []*bench.Framewo
 	return launched, cost
 }
 
+// settle lets a launch's last roll calls and acknowledgements pass, and a snapshot that waited for it.
+func (r *scaleRig) settle(t *testing.T) {
+	_, err := r.Idle(3 * time.Second)
+	require.NoError(t, err)
+}
+
 // sample is one run of some work.
 type sample struct {
 	took time.Duration

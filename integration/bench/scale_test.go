@@ -37,9 +37,6 @@ var (
 	scaleIdle         = flag.Duration("idle", 10*time.Second, "how long the idle leader is watched")
 )
 
-// settling is how long the last roll calls and acknowledgements of a launch may take, and a snapshot that waited for it.
-const settling = 3 * time.Second
-
 // TestScale measures the masters. It fails only if they do not hold.
 func TestScale(t *testing.T) {
 	// The load shares the cores with the masters, and has memory to spare.
@@ -82,7 +79,8 @@ func launchRows(t *testing.T, table *scaleTable) {
 			frameworks, of := r.subscribe(t, shape.frameworks), fmt.Sprintf("%s tasks of %s: ", counted(tasks), shape.words)
 			launched, cost := r.launch(t, shape.name, frameworks, steady)
 			r.row(t, of+"launched", perSecond(tasks, launched.Acknowledged), "", cost)
-			r.timed(t, shape.name+"-reconcile", of+"reconciled", "", tasks, func() (time.Duration, error) { return r.Reconcile(frameworks) })
+			r.settle(t)
+			r.repeated(t, shape.name+"-reconcile", of+"reconciled", "", tasks, func() (time.Duration, error) { return r.Reconcile(frameworks) })
 			r.timed(t, shape.name+"-teardown", of+"torn down", "", tasks, func() (time.Duration, error) { return r.Teardown(frameworks) })
 		})
 	}
@@ -157,8 +155,7 @@ func fleetRows(t *testing.T, table *scaleTable) {
 		var teardowns []sample
 		for range longRepeats {
 			fill(t)
-			_, err := r.Idle(settling)
-			require.NoError(t, err)
+			r.settle(t)
 			teardowns, app = append(teardowns, r.sample(t, "teardown", tasks, func() (time.Duration, error) { return r.Teardown(app) })), nil
 		}
 		r.median(t, "Launches until running and acknowledged, at "+size, "", launches)
@@ -266,8 +263,7 @@ func heldRows(t *testing.T, table *scaleTable) {
 		r.row(t, "Of the leader's resident memory, clean pages of its Raft log and binary", counted(int(status.RssFile)/tasks)+" B", "", scaleCost{})
 	})
 	t.Run("idle", func(t *testing.T) {
-		_, err := r.Idle(settling)
-		require.NoError(t, err)
+		r.settle(t)
 		defer profileMasters(t, "idle", r.masters(t)[:2])()
 		idled, err := r.Idle(*scaleIdle)
 		require.NoError(t, err)

@@ -37,7 +37,7 @@ func (l *Leader) heartbeat(s *session, beat *link.Heartbeat) {
 		orders.WantList = true
 	}
 	// A list that is not settled is about to change, so its receipt is not worth a frame.
-	if !(s.settled && wantsReceipt) && !beat.WantReply && orders.SizeVT() == 0 {
+	if (!s.settled || !wantsReceipt) && !beat.WantReply && orders.SizeVT() == 0 {
 		return
 	}
 	if beat.List != nil {

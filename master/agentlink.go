@@ -2,7 +2,6 @@ package master
 
 import (
 	"bufio"
-	"bytes"
 	"net"
 
 	"github.com/reeve/reeve/api/frame"
@@ -10,89 +9,40 @@ import (
 	"github.com/reeve/reeve/master/leader"
 )
 
-const (
-	linkReadBytes = 1 << 10
-	// The frames that share one turn at the master's lock end with the first past one of these.
-	turnFrames = 32
-	turnBytes  = 32 << 10
-)
-
-// arrival is a frame from an agent.
-type arrival struct {
-	conn    leader.ConnID
-	link    *agentLink
-	message []byte
-}
+const linkReadBytes = 1 << 10
 
 // ServeAgent speaks the agent link on a connection until it ends. A follower only keeps it warm.
 func (m *Master) ServeAgent(conn net.Conn) {
 	defer conn.Close()
 	var id leader.ConnID
-	from := &agentLink{conn: conn, writers: &m.writers}
 	m.tellLeader(func() {
 		m.lastConn++
 		id = m.lastConn
-		m.links[id] = from
+		m.links[id] = &agentLink{conn: conn, writers: &m.writers}
 	}, func(l *leader.Leader) { l.Connected(id) })
 	defer m.tellLeader(func() { delete(m.links, id) }, func(l *leader.Leader) { l.Disconnected(id) })
 
 	in := bufio.NewReaderSize(conn, linkReadBytes)
-	hand := func(message []byte) error {
-		select {
-		case m.arrivals <- arrival{conn: id, link: from, message: bytes.Clone(message)}:
-			return nil
-		case <-m.running.Done():
-			return m.running.Err()
-		}
-	}
-	for {
-		if err := frame.Visit(in, link.MaxFrameBytes, hand); err != nil {
+	receive := func(message []byte) error { return m.receive(id, message) }
+	for m.running.Err() == nil {
+		if err := frame.Visit(in, link.MaxFrameBytes, receive); err != nil {
 			m.log.Debug("an agent's connection ended", "peer", conn.RemoteAddr(), "error", err)
 			return
 		}
 	}
 }
 
-// receive takes all agents' frames. When thousands speak at once, their goroutines sleep with
-// small stacks, ahead of neither Raft for a processor nor a scheduler for the lock.
-func (m *Master) receive() {
-	turn, ups := make([]arrival, 0, turnFrames), make([]link.Up, turnFrames)
-	for {
-		select {
-		case first := <-m.arrivals:
-			turn = m.gather(append(turn, first))
-		case <-m.running.Done():
-			return
-		}
-		for i, a := range turn {
-			if err := ups[i].UnmarshalVT(a.message); err != nil {
-				m.log.Debug("an agent sent a damaged frame", "peer", a.link.conn.RemoteAddr(), "error", err)
-				ups[i].Body = nil
-				a.link.close()
-			}
-		}
-		m.tellLeader(func() {}, func(l *leader.Leader) {
-			for i, a := range turn {
-				l.Receive(a.conn, &ups[i])
-			}
-		})
-		clear(ups[:len(turn)])
-		clear(turn)
-		turn = turn[:0]
+// receive takes a few agents' frames at a time. When thousands speak at once, the rest sleep
+// here, where they are ahead of neither Raft for a processor nor a scheduler for the lock.
+func (m *Master) receive(conn leader.ConnID, message []byte) error {
+	m.receiving <- struct{}{}
+	defer func() { <-m.receiving }()
+	up := &link.Up{}
+	if err := up.UnmarshalVT(message); err != nil {
+		return err
 	}
-}
-
-// gather adds the frames that are already waiting.
-func (m *Master) gather(turn []arrival) []arrival {
-	for size := len(turn[0].message); len(turn) < turnFrames && size < turnBytes; {
-		select {
-		case next := <-m.arrivals:
-			turn, size = append(turn, next), size+len(next.message)
-		default:
-			return turn
-		}
-	}
-	return turn
+	m.tellLeader(func() {}, func(l *leader.Leader) { l.Receive(conn, up) })
+	return nil
 }
 
 // tellLeader runs note, and then input if this master leads, in one step.

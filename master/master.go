@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/netip"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -51,8 +52,8 @@ type Master struct {
 	stop    context.CancelCauseFunc
 	router  router
 	writers linkWriters
-	// arrivals has no buffer, so that a connection holds one frame at a time.
-	arrivals chan arrival
+	// receiving has an element for each agent's frame that is being taken.
+	receiving chan struct{}
 
 	// mu orders the state's Apply and all of the leader's inputs. Nothing blocks under it.
 	mu    sync.Mutex
@@ -74,7 +75,7 @@ func RaftDir(workDir string) string { return filepath.Join(workDir, "raft") }
 func Open(config Config) (*Master, error) {
 	m := &Master{config: config, log: config.Logger, started: time.Now(), state: fsm.New(), links: map[leader.ConnID]*agentLink{}}
 	m.running, m.stop = context.WithCancelCause(context.Background())
-	m.arrivals = make(chan arrival)
+	m.receiving = make(chan struct{}, runtime.GOMAXPROCS(0))
 	m.router.changed = make(chan struct{})
 	node, err := raftnode.Open(raftnode.Config{
 		Dir: RaftDir(config.WorkDir), Address: config.Address, Peers: config.Peers, Network: config.Network,
@@ -89,7 +90,6 @@ func Open(config Config) (*Master, error) {
 		m.stop(errors.New(node.Waiting()))
 	}()
 	go m.watchLeader()
-	go m.receive()
 	return m, nil
 }
 
